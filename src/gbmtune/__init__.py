@@ -1,0 +1,32 @@
+"""Tune gradient-boosted trees on a table with Optuna, and record every trial in MLflow."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that `--help` and loading a model do not pay for numba, Optuna or MLflow.
+_HOMES = {
+    "Config": "config",
+    "FitHistory": "engine.history",
+    "GBMClassifier": "estimators",
+    "GBMOptions": "options",
+    "GBMRegressor": "estimators",
+    "GbmtuneError": "errors",
+    "Model": "model",
+    "load_best": "tracking.best",
+    "load_model": "model",
+    "permutation_importance": "explain",
+    "read_table": "data.read",
+    "train": "training",
+    "tune": "workflow",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gbmtune' has no attribute {name!r}")
+    return getattr(import_module(f"gbmtune.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,58 @@
+"""Every hyperparameter, with its default and range, under the name it has in Python, YAML, Optuna and MLflow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from gbmtune.errors import InputError
+
+MOST_LEAVES = 4096
+
+LossName = Literal["squared", "absolute", "huber", "quantile", "poisson", "tweedie", "gamma", "log_loss"]
+Share = Annotated[float, Field(gt=0, le=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+
+
+@dataclass(frozen=True)
+class GBMOptions:
+    """How one model is boosted. docs/python.md explains each field."""
+
+    rounds: Annotated[int, Field(ge=1, le=10**6)] = 300
+    tree_depth: Annotated[int, Field(ge=1, le=64)] = 3
+    min_samples: Count = 8
+    learning_rate: Share = 0.05
+    row_sample: Share = 0.8
+    early_stopping_rounds: Count | None = 25
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 42
+    max_leaves: Annotated[int, Field(ge=2, le=MOST_LEAVES)] = MOST_LEAVES
+    l2: NonNegative = 0.0
+    column_sample: Share = 1.0
+    loss: LossName | None = None  # None: squared for numbers, log_loss for classes
+    quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    huber_delta: Positive | None = None  # None: set from the spread of the target
+    tweedie_power: Annotated[float, Field(ge=1, le=2)] = 1.5
+    monotone: dict[str | int, Literal[-1, 0, 1]] | None = None  # by column name, or by position
+    class_weight: Literal["balanced"] | dict[Any, NonNegative] | None = None
+
+    def __post_init__(self) -> None:
+        for name, validator in _VALIDATORS.items():
+            value = getattr(self, name)
+            try:
+                object.__setattr__(self, name, validator.validate_python(value))
+            except ValidationError as error:
+                rule = error.errors()[-1]["msg"].replace("Input should", "it must")
+                raise InputError(f"Option {name} is {value!r}, but {rule}.") from None
+
+    def updated(self, changes: Mapping[str, Any]) -> "GBMOptions":
+        """These options with some changed; an unknown name is an error."""
+        for name in changes:
+            if name not in _VALIDATORS:
+                raise InputError(f"Unknown option {name!r}. The options are: {', '.join(_VALIDATORS)}.")
+        return replace(self, **changes)
+
+
+_VALIDATORS: dict[str, TypeAdapter[Any]] = {field.name: TypeAdapter(field.type) for field in fields(GBMOptions)}
