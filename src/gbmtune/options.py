@@ -31,6 +31,7 @@ class GBMOptions:
     max_leaves: Annotated[int, Field(ge=2, le=MOST_LEAVES)] = MOST_LEAVES
     l2: NonNegative = 0.0
     column_sample: Share = 1.0
+    random_thresholds: bool = False
     loss: LossName | None = None  # None: squared for numbers, log_loss for classes
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
     huber_delta: Positive | None = None  # None: set from the spread of the target

@@ -1,0 +1,78 @@
+"""A matrix of features as bytes: each value is replaced by the number of its bin."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gbmtune.engine.arrays import aligned, flatten, row_stride, whole_tiles
+from gbmtune.engine.kernels.bins import fill_bins, fill_panels, find_edges
+from gbmtune.engine.kernels.layout import BINS, EDGE_SLOTS, GROUP, PANEL, Array
+from gbmtune.engine.threads import over_ranges
+
+EDGE_SAMPLE = 200_000  # rows that decide the edges
+_STEP_VALUES = 2**19  # values in one thread's step
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Feature f is column sources[f] of the matrix, and its bin is 1 + the number of its edges below the value."""
+
+    sources: Array  # int64 [features]
+    table: Array  # float64 [features, EDGE_SLOTS]
+
+    @classmethod
+    def of(cls, sources: Array, edges: Array) -> "Edges":
+        """From [features, BINS] rising edges, padded with infinity."""
+        table = aligned((len(sources), EDGE_SLOTS), np.float64)
+        table[:, :BINS], table[:, BINS:] = edges, edges[:, 15::16]
+        return cls(sources.astype(np.int64), table)
+
+    @property
+    def counts(self) -> Array:
+        return np.count_nonzero(self.table[:, :BINS] < np.inf, axis=1)
+
+    def apply(self, matrix: Array, threads: int = 1) -> Array:
+        """uint8 [features, padded rows]. With no features there is one row of zeros, so that kernels can read."""
+        columns = aligned((max(1, len(self.sources)), row_stride(len(matrix))), np.uint8)
+        fill = partial(fill_bins, *flatten(matrix), self.sources, self.table, columns)
+        over_ranges(fill, len(matrix), whole_tiles(_STEP_VALUES // len(columns) + 1), threads)
+        return columns
+
+
+@dataclass(frozen=True)
+class BinnedData:
+    """Training and validation rows, binned by the training rows' edges. Fits only read it."""
+
+    edges: Edges
+    train: Array  # uint8 [features, padded rows]
+    panels: Array  # the same bins by row: see Workspace
+    valid: Array
+
+
+def learn_edges(matrix: Array, threads: int = 1) -> Edges:
+    """Edges for every column. Those with the most bins come first, so that a group's features are alike."""
+    if len(matrix) > EDGE_SAMPLE:
+        # One row from each stretch: spread evenly, but in step with no pattern in the rows.
+        bounds = np.arange(EDGE_SAMPLE + 1) * len(matrix) // EDGE_SAMPLE
+        matrix = matrix[np.random.default_rng(0).integers(bounds[:-1], bounds[1:])]
+    edges = np.full((matrix.shape[1], BINS), np.inf)
+
+    def find(start: int, stop: int) -> None:
+        ordered = np.array(matrix[:, start:stop].T, order="C")
+        ordered.sort()
+        find_edges(ordered, np.empty((3, len(matrix))), edges[start:stop])
+
+    over_ranges(find, len(edges), max(GROUP, _STEP_VALUES // 4 // len(matrix)), threads)
+    order = np.argsort(-np.count_nonzero(edges < np.inf, axis=1), kind="stable")
+    return Edges.of(order, edges[order])
+
+
+def bin_data(train: Array, valid: Array | None, threads: int = 1) -> BinnedData:
+    edges = learn_edges(train, threads)
+    columns = edges.apply(train, threads)
+    width = next(width for width in (GROUP, 2 * GROUP, PANEL) if width >= min(PANEL, len(columns)))
+    panels = aligned((-(-len(columns) // width), len(train), width), np.uint8)
+    step = whole_tiles(4 * _STEP_VALUES // len(columns) + 1)
+    over_ranges(partial(fill_panels, columns, panels), len(train), step, threads)
+    return BinnedData(edges, columns, panels, edges.apply(train[:0] if valid is None else valid, threads))

@@ -1,0 +1,129 @@
+"""One fit: set up the compiled loop, call it in short slices, and collect the forest and the curves."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gbmtune.engine.binning import BinnedData
+from gbmtune.engine.forest import Forest
+from gbmtune.engine.history import FitHistory
+from gbmtune.engine.kernels import layout
+from gbmtune.engine.kernels.boost import boost
+from gbmtune.engine.kernels.layout import Array, Rows, Settings
+from gbmtune.engine.losses import Loss, Units
+from gbmtune.engine.team import Team
+from gbmtune.engine.workspace import make_rows, make_workspace
+from gbmtune.options import GBMOptions
+
+_SLICE_WORK = 3e7  # about 30 ms between returns to Python, where interrupts are heard
+_WORKER_VALUES = 30_000  # rows x features that make another thread worth its waiting
+
+
+@dataclass(frozen=True)
+class Labels:
+    y: Array
+    weights: Array | None = None
+
+
+@dataclass(frozen=True)
+class Boosted:
+    forest: Forest
+    history: FitHistory
+    work: float  # counted, not timed; about nanoseconds of one core
+
+
+def fit_forest(
+    data: BinnedData,
+    train: Labels,
+    valid: Labels | None,
+    loss: Loss,
+    options: GBMOptions,
+    directions: Array,
+    threads: int = 1,
+    callback: Callable[[int], object] | None = None,
+    work_limit: float | None = None,
+) -> Boosted:
+    """`directions` is each column's monotone constraint. `callback` gets the rounds done, and may raise."""
+    units, valid = loss.units(train.y, train.weights), valid or Labels(np.empty(0))
+    weights, weight_unit = _typical_one(train.weights)
+    train_rows = make_rows(data.train, train.y, weights, loss, units, options.rounds, training=True)
+    valid_weights = _typical_one(valid.weights)[0]
+    valid_rows = make_rows(data.valid, valid.y, valid_weights, loss, units, options.rounds, training=False)
+    settings = _settings(options, loss, units, weight_unit, train_rows, work_limit)
+    workers = max(1, min(threads, len(train_rows.losses), train_rows.size * settings.features // _WORKER_VALUES))
+    space = make_workspace(data, directions, settings, train_rows.size, workers)
+
+    progress = np.zeros(1, layout.PROGRESS)
+    starts = np.zeros(options.rounds * loss.outputs + 1, np.int64)
+    leaves = np.empty(min(len(starts) * settings.max_leaves, 2**18), layout.LEAF)
+    with closing(Team(workers, space.signals)) as team:
+        while not progress["finished"][0]:
+            if starts[progress["trees"][0]] + settings.max_leaves > len(leaves):
+                leaves = np.concatenate([leaves, leaves])
+            slice_work = _SLICE_WORK * workers
+            team.run(partial(boost, train_rows, valid_rows, space, settings, progress, leaves, starts, slice_work))
+            rounds = int(progress["trees"][0]) // loss.outputs
+            if callback:
+                callback(rounds)
+
+    def curve(rows: Rows, labels: Labels) -> list[float]:
+        total_weight = rows.weights.sum() if rows.weights.size else rows.size
+        return loss.curve(rows.curve[:rounds] / total_weight, labels.y, labels.weights, units).tolist()
+
+    valid_curve = curve(valid_rows, valid) if valid_rows.size else []
+    best = int(np.argmin(valid_curve)) + 1 if valid_curve else rounds
+    history = FitHistory(curve(train_rows, train), valid_curve, best, min(valid_curve, default=None), loss.metric)
+    starts = starts[: best * loss.outputs + 1].copy()
+    forest = Forest(data.edges, leaves[: starts[-1]].copy(), starts, units.start, units.step)
+    return Boosted(forest, history, float(progress["work"][0]))
+
+
+def _typical_one(weights: Array | None) -> tuple[Array | None, float]:
+    """Weights scaled so that a typical one is 1 (None if all are), and the divisor."""
+    if weights is None or weights.min() == weights.max():
+        return None, 1.0 if weights is None else float(weights[0])
+    unit = max(float(np.median(weights)), float(weights.max()) * 1e-20)
+    return weights / unit, unit
+
+
+def _narrow_cells_suffice(loss: Loss, rows: Rows) -> bool:
+    """Narrow cells are quicker, but hold no Hessian, and only 31 bits for the sum of all gradients."""
+    if rows.hessians.size or rows.size > 2**24:
+        return False
+    # With outliers, or groups of very unlike size, the target's fine detail would be rounded away.
+    y = rows.y[: rows.size]
+    sample = np.sort(y[:: max(1, rows.size // 997)])
+    gaps = np.diff(sample[np.arange(1, 10) * len(sample) // 10])
+    resolution = 2 * rows.size / 2**31  # the targets' mean size is below 2
+    return loss.kind == layout.QUANTILE or not np.any((gaps > 0) & (gaps < 20 * resolution))
+
+
+def _settings(
+    options: GBMOptions, loss: Loss, units: Units, weight_unit: float, rows: Rows, work_limit: float | None
+) -> Settings:
+    features, full_tree = len(rows.columns), 2**options.tree_depth
+    return Settings(
+        loss=loss.kind,
+        loss_parameter=float(loss.loop_parameter(units)),
+        rounds=options.rounds,
+        patience=options.early_stopping_rounds or options.rounds,
+        work_limit=math.inf if work_limit is None else float(work_limit),
+        learning_rate=options.learning_rate,
+        max_value=loss.max_value,
+        row_sample=options.row_sample,
+        seed=options.seed,
+        depth=options.tree_depth,
+        max_leaves=min(options.max_leaves, full_tree, rows.size),
+        best_first=options.max_leaves < full_tree,
+        min_samples=options.min_samples,
+        min_hessian=loss.min_hessian,
+        l2=min(1e30, options.l2 / weight_unit / loss.hessian_unit(units)),
+        features=features,
+        drawn_features=max(1, round(options.column_sample * features)),
+        random_thresholds=options.random_thresholds,
+        count_bits=0 if _narrow_cells_suffice(loss, rows) else rows.size.bit_length(),
+    )

@@ -1,0 +1,93 @@
+"""A fitted set of trees, and its raw scores."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gbmtune.engine.arrays import aligned, flatten, whole_tiles
+from gbmtune.engine.binning import Edges
+from gbmtune.engine.kernels.layout import BINS, TILE, Array
+from gbmtune.engine.kernels.predict import add_trees, link_splits, walk_trees
+from gbmtune.engine.threads import over_ranges
+from gbmtune.options import MOST_LEAVES
+
+_FEW_ROWS = 16  # up to here, walking each row down the trees beats replaying a tile
+_STEP_WORK = 2**29  # rows x leaves in one thread's step: about ten milliseconds
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Tree t is leaves[starts[t] : starts[t + 1]], and adds `step` times its values to output t % outputs."""
+
+    edges: Edges
+    leaves: Array  # LEAF
+    starts: Array  # int64 [trees + 1]
+    start: Array  # float64 [outputs]
+    step: float
+
+    @property
+    def trees(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def splits(self) -> tuple[Array, Array]:
+        """The tree and the feature of every split."""
+        is_split = np.ones(len(self.leaves), bool)
+        is_split[self.starts[:-1]] = False
+        return np.repeat(np.arange(self.trees), np.diff(self.starts) - 1), self.leaves["feature"][is_split]
+
+    @cached_property
+    def used_edges(self) -> Edges:
+        """The edges, less those of features that no tree looks at."""
+        used = np.bincount(self.splits[1], minlength=len(self.edges.sources)) > 0
+        return replace(self.edges, sources=np.where(used, self.edges.sources, -1))
+
+    @cached_property
+    def links(self) -> Array:
+        links = np.zeros((len(self.leaves), 2), np.uint16)
+        link_splits(self.leaves, self.starts, links)
+        return links
+
+    def raw(self, matrix: Array, threads: int = 1) -> Array:
+        """Raw scores [outputs, rows]. Trees are added in the same order for every row, whatever the batch."""
+        edges = self.used_edges
+        if len(matrix) <= _FEW_ROWS:
+            sums, bins = np.zeros((len(self.start), len(matrix))), np.empty(len(edges.sources), np.uint8)
+            walk_trees(self.leaves, self.starts, self.links, *flatten(matrix), edges.sources, edges.table, bins, sums)
+        else:
+            sums = self.sums(edges.apply(matrix, threads), len(matrix), threads=threads)
+        return self.to_raw(sums)
+
+    def to_raw(self, sums: Array) -> Array:
+        return sums * self.step + self.start[:, None]
+
+    def sums(self, columns: Array, rows: int, trees: Array | None = None, threads: int = 1) -> Array:
+        """The summed leaf values [outputs, rows] of all trees, or of the listed ones, for binned rows."""
+        trees = np.arange(self.trees) if trees is None else trees
+        sums = aligned((len(self.start), whole_tiles(rows)), np.float64)
+
+        def add(start: int, stop: int) -> None:
+            add_trees(self.leaves, self.starts, trees, columns, start, stop, sums, np.empty(TILE, np.uint16))
+
+        step = min(_STEP_WORK // (len(self.leaves) + 32 * self.trees + 1), max(rows // (4 * threads), 4 * TILE))
+        over_ranges(add, sums.shape[1], whole_tiles(step + 1), threads)
+        return sums[:, :rows]
+
+    def check(self, columns: int) -> None:
+        """Kernels check no bounds, so a forest from a file must pass this first. Raises ValueError."""
+        sizes, sources, table = np.diff(self.starts), self.edges.sources, self.edges.table[:, :BINS]
+        if self.starts[0] != 0 or self.starts[-1] != len(self.leaves) or np.any((sizes < 1) | (sizes > MOST_LEAVES)):
+            raise ValueError("the trees' sizes do not add up")
+        position = np.arange(len(self.leaves)) - np.repeat(self.starts[:-1], sizes)
+        splits = self.leaves[position > 0]
+        if np.any(splits["parent"] >= position[position > 0]) or np.any(splits["feature"] >= len(sources)):
+            raise ValueError("a split refers to a leaf or a feature that does not exist")
+        if np.any(splits["missing_right"] > np.minimum(1, splits["threshold"])):
+            raise ValueError("a split has no valid route for missing values")
+        if np.any((sources < 0) | (sources >= columns)):
+            raise ValueError("a feature refers to a column that does not exist")
+        if not np.all(table[:, 1:] >= table[:, :-1]) or np.any(table[:, -2] < np.inf):
+            raise ValueError("the bin edges are out of order")
+        if not np.isfinite([self.leaves["value"].sum(), self.step, *self.start]).all():
+            raise ValueError("a value is not a finite number")

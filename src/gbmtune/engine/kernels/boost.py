@@ -1,0 +1,117 @@
+"""The boosting loop, for every loss. Each worker runs all of it, on its own stripes of rows."""
+
+from gbmtune.engine.kernels.gradients import evaluate
+from gbmtune.engine.kernels.grow import grow
+from gbmtune.engine.kernels.histogram import fixed_point_scales, pack_cells
+from gbmtune.engine.kernels.jit import inline, inner, kernel
+from gbmtune.engine.kernels.layout import SQUARED, TILE, Array, Rows, Settings, Workspace
+from gbmtune.engine.kernels.leaves import set_leaves
+from gbmtune.engine.kernels.replay import add_tree
+from gbmtune.engine.kernels.sampling import draw_rows, mix
+from gbmtune.engine.kernels.split import Rules
+from gbmtune.engine.kernels.team import meet, share
+
+_BLOCK = 4 * TILE  # rows that stay in the cache from applying a tree to taking their gradients
+
+
+@inner
+def _advance(rows: Rows, settings: Settings, tree: Array, output: int, ids: Array, worker: int, workers: int) -> None:
+    """Add a tree to these rows' scores, and evaluate them if it is the round's last."""
+    ends_round = output == len(rows.raw) - 1
+    first, last = share(len(rows.losses), worker, workers)
+    for stripe in range(first, last):
+        if ends_round:
+            rows.losses[stripe] = 0.0
+            for k in range(len(rows.raw)):
+                rows.magnitudes[stripe, k, 0] = rows.magnitudes[stripe, k, 1] = 0.0
+        for start in range(rows.stripes[stripe], rows.stripes[stripe + 1], _BLOCK):
+            stop = min(start + _BLOCK, rows.stripes[stripe + 1])
+            add_tree(tree, rows.columns, start, stop, rows.raw[output], ids)
+            if ends_round:
+                evaluate(rows, settings.loss, settings.loss_parameter, stripe, start, stop)
+
+
+@inline
+def _sum(values: Array) -> float:
+    result = 0.0
+    for value in values:
+        result += value
+    return result
+
+
+@kernel
+def boost(
+    train: Rows, valid: Rows, space: Workspace, settings: Settings, progress: Array, forest: Array, starts: Array,
+    slice_work: float, worker: int, workers: int,
+) -> None:  # fmt: skip
+    """Add trees to `forest` until the fit is finished, the array is full, or `slice_work` is spent.
+
+    Tree t is forest[starts[t] : starts[t + 1]], and belongs to output t % outputs.
+    """
+    trees, best_round, work = progress[0].trees, progress[0].best_round, progress[0].work
+    filled, pause_at, finished = starts[trees], work + slice_work, False
+    if not meet(space.signals, workers):
+        return
+    outputs, tree, ids = len(train.raw), space.tree[worker], space.leaf_ids[worker]
+    first, last = share(len(train.losses), worker, workers)
+    if trees == 0:
+        tree[0].value = 0.0
+        _advance(train, settings, tree[:1], outputs - 1, ids, worker, workers)
+        meet(space.signals, workers)
+
+    while not finished and work < pause_at and filled + len(tree) <= len(forest):
+        round_, output = divmod(trees, outputs)
+        for stripe in range(first, last if output == 0 and (trees == 0 or settings.row_sample < 1) else 0):
+            start, stop = train.stripes[stripe], min(train.size, train.stripes[stripe + 1])
+            draw_rows(space.drawn, start, stop, train.size, settings.row_sample, settings.seed, round_)
+
+        scales = fixed_point_scales(train.magnitudes, output, settings.count_bits)
+        start, stop = train.stripes[first], train.stripes[last]
+        end, tally, gradient = pack_cells(
+            train.gradients[output], train.hessians[output], scales, settings.count_bits, space.drawn,
+            space.cells, space.rows[0], start, stop,
+        )  # fmt: skip
+        space.spans[worker, 0, 0], space.spans[worker, 0, 1] = start, end
+        # The last node is spare: it carries this worker's sums to the others.
+        sums, root = space.nodes[:, space.nodes.shape[1] - 1], space.nodes[worker, 0]
+        sums[worker].tally, sums[worker].gradient = tally, gradient
+        meet(space.signals, workers)
+        root.tally = root.gradient = 0
+        for other in range(workers):
+            root.tally += sums[other].tally
+            root.gradient += sums[other].gradient
+        meet(space.signals, workers)
+
+        count_mask = (1 << settings.count_bits) - 1 if settings.count_bits else -1
+        min_hessian, l2 = (
+            max(256.0 if settings.count_bits else 1.0, settings.min_hessian * scales[1]),
+            settings.l2 * scales[1],
+        )
+        rules = Rules(
+            settings.count_bits, count_mask, settings.min_samples, min_hessian, l2, settings.random_thresholds
+        )
+        key = mix(mix(settings.seed, -1), trees)
+        leaves, growing = grow(space, train.columns, settings, rules, key, worker, workers)
+        set_leaves(space, train, settings, rules, scales, leaves, worker, workers)
+        _advance(train, settings, tree[:leaves], output, ids, worker, workers)
+        _advance(valid, settings, tree[:leaves], output, ids, worker, workers)
+
+        if worker == 0:
+            for k in range(leaves):
+                forest[filled + k] = tree[k]
+            starts[trees + 1] = filled + leaves
+        trees, filled = trees + 1, filled + leaves
+        row_work = (1.0 if settings.loss == SQUARED else 2.0) + 0.007 * leaves  # about nanoseconds, as in grow
+        work += 1000 + growing * (1.4 if settings.count_bits else 1.0) + (train.size + valid.size) * row_work
+        if output == outputs - 1:
+            meet(space.signals, workers)
+            loss = _sum(valid.losses)
+            if round_ == 0 or valid.size == 0 or loss < valid.curve[best_round - 1]:
+                best_round = round_ + 1
+            if worker == 0:
+                train.curve[round_], valid.curve[round_] = _sum(train.losses), loss
+            out_of_patience = round_ + 1 - best_round >= settings.patience
+            finished = out_of_patience or round_ + 1 == settings.rounds or work >= settings.work_limit
+    if worker == 0:
+        state = progress[0]
+        state.trees, state.best_round, state.work, state.finished = trees, best_round, work, finished

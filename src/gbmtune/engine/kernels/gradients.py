@@ -1,0 +1,90 @@
+"""Each loss with its derivatives, eight rows at a time. A "gradient" is negated throughout: it is the residual."""
+
+from typing import Any
+
+import numpy as np
+
+from gbmtune.engine.kernels.jit import inline, inner
+from gbmtune.engine.kernels.layout import HUBER, QUANTILE, SOFTMAX, SQUARED, TWEEDIE, Rows
+from gbmtune.engine.kernels.simd import absolute, convert, filled, lane_numbers, load, store, total, where
+from gbmtune.engine.kernels.vectormath import exp, log
+
+LANES = 8
+_SUM_LANES = 32
+
+
+@inline
+def _derivatives(kind: int, parameter: float, raw: Any, y: Any) -> tuple[Any, Any, Any]:
+    """The loss (less any term in y alone), its gradient and its Hessian."""
+    error, one = y - raw, filled(raw, 1.0)
+    if kind == SQUARED:
+        return error * error * 0.5, error, one
+    if kind == QUANTILE:
+        slope = where(error > 0.0, parameter, where(error == 0.0, 0.0, one * (parameter - 1.0)))
+        return slope * error, slope, one
+    if kind == HUBER:
+        # The true Hessian is 0 in the tails, where Newton's step would be endless. This one never overshoots.
+        size = absolute(error)
+        capped = where(size > parameter, parameter, size)
+        hessian = where(size > parameter, parameter / size, 1.0)
+        return capped * (size - capped * 0.5), error * hessian, hessian
+    if kind == TWEEDIE:
+        low, high = 1.0 - parameter, 2.0 - parameter
+        pull = y if low == 0.0 else y * exp(raw * low)
+        push = one if high == 0.0 else exp(raw * high)
+        loss = (raw if high == 0.0 else push * (1.0 / high)) - (y * raw if low == 0.0 else pull * (1.0 / low))
+        return loss, pull - push, push * high - pull * low
+    wrong = where(y > 0.5, 0.0 - raw, raw)  # the logit of the other class
+    tail = exp(0.0 - absolute(raw))
+    likelier = 1.0 / (1.0 + tail)
+    miss = where(wrong > 0.0, likelier, tail * likelier)
+    loss = where(wrong > 0.0, wrong, 0.0) + log(1.0 + tail)
+    return loss, where(y > 0.5, miss, 0.0 - miss), tail * likelier * likelier
+
+
+@inner
+def evaluate(rows: Rows, kind: int, parameter: float, stripe: int, start: int, stop: int) -> None:
+    """Add these rows' weighted loss to their stripe's. For training rows, store and add up the derivatives too."""
+    raw, gradients, hessians = rows.raw, rows.gradients, rows.hessians
+    outputs, stride = raw.shape
+    zero = filled(load(rows.y, start, LANES), 0.0)
+    losses = zero
+    for at in range(start, stop, LANES):
+        y = load(rows.y, at, LANES)
+        weight = load(rows.weights, at, LANES) if rows.weights.size else zero + 1.0
+        if at + LANES > rows.size:
+            weight = where(lane_numbers(y) >= rows.size - at, 0.0, weight)
+        if kind != SOFTMAX:
+            loss, gradient, hessian = _derivatives(kind, parameter, load(raw, at, LANES), y)
+            losses = losses + loss * weight
+            if gradients.size:
+                store(gradients, at, convert(gradient * weight, np.float32))
+            if hessians.size:
+                store(hessians, at, convert(hessian * weight, np.float32))
+            continue
+        highest, own, odds = load(raw, at, LANES), zero, zero
+        for k in range(outputs):
+            score = load(raw, k * stride + at, LANES)
+            highest, own = where(score > highest, score, highest), where(y == k, score, own)
+        for k in range(outputs):
+            term = exp(load(raw, k * stride + at, LANES) - highest)
+            odds = odds + term
+            if gradients.size:
+                store(gradients, k * stride + at, convert(term, np.float32))
+        losses = losses + (log(odds) + highest - own) * weight
+        # All classes step at once, and one of them is redundant; the factor keeps them from overshooting together.
+        inverse, damped = 1.0 / odds, weight * (outputs / (outputs - 1))
+        for k in range(outputs if gradients.size else 0):
+            chance = convert(load(gradients, k * stride + at, LANES), np.float64) * inverse
+            store(gradients, k * stride + at, convert((where(y == k, 1.0, zero) - chance) * weight, np.float32))
+            store(hessians, k * stride + at, convert(chance * (1.0 - chance) * damped, np.float32))
+    rows.losses[stripe] += total(losses)
+
+    for k in range(outputs if gradients.size else 0):
+        gradient_sum = hessian_sum = filled(load(gradients, start, _SUM_LANES), 0.0)
+        for at in range(k * stride + start, k * stride + stop, _SUM_LANES):
+            gradient_sum = gradient_sum + absolute(load(gradients, at, _SUM_LANES))
+            if hessians.size:
+                hessian_sum = hessian_sum + load(hessians, at, _SUM_LANES)
+        rows.magnitudes[stripe, k, 0] += total(gradient_sum)
+        rows.magnitudes[stripe, k, 1] += total(hessian_sum) if hessians.size else stop - start

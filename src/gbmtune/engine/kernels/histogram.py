@@ -1,0 +1,119 @@
+"""Histograms of fixed-point gradients. Integer sums are exact, so no order of rows or of threads changes them.
+
+A cell is a pair: a tally and a gradient. Narrow cells are two int32s, added as one int64, and the tally counts rows.
+Wide cells are two int64s, and the tally holds the Hessian above the count. Each width compiles by itself.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from gbmtune.engine.kernels.jit import inline, inner
+from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, Array
+from gbmtune.engine.kernels.simd import (
+    compress,
+    convert,
+    count_true,
+    define_intrinsic,
+    filled,
+    interleave,
+    lane_numbers,
+    load,
+    prefetch,
+    reinterpret,
+    store,
+    total,
+    where,
+)
+from gbmtune.engine.kernels.vectormath import round_to_integer
+
+_AHEAD = 24  # rows between asking memory for a row and needing it
+_LANES = 16
+
+
+@define_intrinsic
+def is_wide(cells: Any) -> Any:
+    """Whether an array or vector holds wide cells. It is a constant, so that the other branch is compiled away."""
+    return types.boolean, lambda context, *_: context.get_constant(types.boolean, cells.dtype == types.int64)
+
+
+@inline
+def fixed_point_scales(magnitudes: Array, output: int, count_bits: int) -> tuple[float, float]:
+    """The largest factors for gradients and for Hessians with which no sum over rows can overflow."""
+    gradient = hessian = 1e-200
+    for stripe in range(len(magnitudes)):
+        gradient += magnitudes[stripe, output, 0]
+        hessian += magnitudes[stripe, output, 1]
+    if count_bits == 0:
+        return 1.9 * 2**30 / gradient, 1.0
+    return 2.0**50 / gradient, (1 << min(50, 62 - count_bits)) / hessian
+
+
+@inner
+def pack_cells(
+    gradients: Array, hessians: Array, scales: tuple[float, float], count_bits: int, drawn: Array,
+    cells: Array, rows: Array, start: int, stop: int,
+) -> tuple[int, int, int]:  # fmt: skip
+    """Make these rows' cells, and list the drawn ones from rows[start] on. Gives the list's end and its two sums."""
+    end = start
+    tallies = sums = filled(load(cells, 0, _LANES), 0)
+    numbers = lane_numbers(load(rows, 0, _LANES))
+    for at in range(start, stop, _LANES):
+        gradient = convert(load(gradients, at, _LANES), np.float64)
+        fixed, tally = convert(round_to_integer(gradient * scales[0]), cells), filled(sums, 1)
+        if is_wide(cells):
+            hessian = convert(load(hessians, at, _LANES), np.float64) if hessians.size else filled(gradient, 1.0)
+            tally = tally + (convert(round_to_integer(hessian * scales[1]), cells) << count_bits)
+        store(cells, 2 * at, interleave(tally, fixed))
+        chosen = load(drawn, at, _LANES) > 0
+        tallies, sums = tallies + where(chosen, tally, 0), sums + where(chosen, fixed, 0)
+        store(rows, end, compress(numbers + at, chosen))
+        end += np.int64(count_true(chosen))
+    return end, np.int64(total(tallies)), np.int64(total(sums))  # type: ignore[return-value]
+
+
+@inline
+def _add(histogram: Array, group: Any, member: int, bin_: int, cell: Any) -> None:
+    at = group + np.uint64(bin_) * np.uint64(BIN_SIZE) + np.uint64(2 * member)
+    store(histogram, at, reinterpret(reinterpret(load(histogram, at, 2), np.int64) + cell, histogram))
+
+
+@inner
+def accumulate(histogram: Array, panel: Array, first: int, features: int, rows: Array, cells: Array) -> None:
+    """Add these rows' cells for `features` features, which begin at column `first` of the panel."""
+    width, groups, rest = np.uint64(panel.shape[1]), np.uint64(features // GROUP), features % GROUP
+    bins, last = panel[0, first:], len(rows) - 1
+    for k in range(len(rows)):
+        coming = np.uint64(rows[np.uint64(min(k + _AHEAD, last))])
+        prefetch(bins, coming * width)
+        prefetch(cells, coming * np.uint64(2))
+        row = rows[k]
+        cell = reinterpret(load(cells, np.uint64(row) * np.uint64(2), 2), np.int64)
+        column, group = np.uint64(first), np.uint64(0)
+        for _ in range(groups):
+            for member in range(GROUP):
+                _add(histogram, group, member, panel[row, column + np.uint64(member)], cell)
+            column += np.uint64(GROUP)
+            group += np.uint64(GROUP_SIZE)
+        for member in range(GROUP - 1):  # a fixed count unrolls
+            if member >= rest:
+                break
+            _add(histogram, group, member, panel[row, column + np.uint64(member)], cell)
+
+
+@inner
+def clear(histogram: Array, group_bins: Array, first: int, last: int) -> None:
+    zero = filled(load(histogram, 0, BIN_SIZE), 0)
+    for group in range(first, last):
+        for bin_ in range(group_bins[group]):
+            store(histogram, group * GROUP_SIZE + bin_ * BIN_SIZE, zero)
+
+
+@inner
+def combine(result: Array, a: Array, b: Array, subtract: bool, group: int, bins: int) -> None:
+    """result = a + b or a - b, for one group of features."""
+    for bin_ in range(bins):
+        at = group * GROUP_SIZE + bin_ * BIN_SIZE
+        x, y = load(a, at, BIN_SIZE), load(b, at, BIN_SIZE)
+        store(result, at, x - y if subtract else x + y)

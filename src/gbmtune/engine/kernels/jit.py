@@ -1,0 +1,43 @@
+"""The decorators through which all code is compiled, and the disk cache behind them."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+# Kernels allocate nothing, so numba's reference counting is off: its atomic counters would make threads queue.
+_FLAGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
+
+
+class _FolderCache(FunctionCache):
+    """numba watches only a function's own file; this cache goes stale when any file of `kernels/` changes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = IndexDataCacheFile(self._cache_path, self._impl.filename_base, _DIGEST)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    dispatcher = njit(**_FLAGS)(function)
+    dispatcher._cache = _FolderCache(function)
+    return dispatcher
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. It is cached as a part of them."""
+    return njit(**_FLAGS, no_cpython_wrapper=True)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """As `inner`, for a few lines in a hot loop, which must not cost a call."""
+    return njit(**_FLAGS, no_cpython_wrapper=True, forceinline=True)(function)
+
+
+def is_cached(dispatcher: Any) -> bool:
+    """Whether some compiled form of a kernel is in memory or on disk."""
+    return bool(dispatcher.signatures or dispatcher._cache._cache_file._load_index())
