@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from gbmtune.errors import InputError
 
+MOST_DEPTH = 64
 MOST_LEAVES = 4096
 
 LossName = Literal["squared", "absolute", "huber", "quantile", "poisson", "tweedie", "gamma", "log_loss"]
@@ -22,7 +23,7 @@ class GBMOptions:
     """How one model is boosted. docs/python.md explains each field."""
 
     rounds: Annotated[int, Field(ge=1, le=10**6)] = 300
-    tree_depth: Annotated[int, Field(ge=1, le=64)] = 3
+    tree_depth: Annotated[int, Field(ge=1, le=MOST_DEPTH)] = 3
     min_samples: Count = 8
     learning_rate: Share = 0.05
     row_sample: Share = 0.8

@@ -86,7 +86,7 @@ def _typical_one(weights: Array | None) -> tuple[Array | None, float]:
     """Weights scaled so that a typical one is 1 (None if all are), and the divisor."""
     if weights is None or weights.min() == weights.max():
         return None, 1.0 if weights is None else float(weights[0])
-    unit = max(float(np.median(weights)), float(weights.max()) * 1e-20)
+    unit = max(float(np.median(weights[weights > 0])), float(weights.max()) * 1e-20)
     return weights / unit, unit
 
 

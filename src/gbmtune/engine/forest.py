@@ -83,6 +83,8 @@ class Forest:
         splits = self.leaves[position > 0]
         if np.any(splits["parent"] >= position[position > 0]) or np.any(splits["feature"] >= len(sources)):
             raise ValueError("a split refers to a leaf or a feature that does not exist")
+        if self.trees % len(self.start) or not self.leaves["cover"].all():
+            raise ValueError("the trees' shapes are impossible")
         if np.any(splits["missing_right"] > np.minimum(1, splits["threshold"])):
             raise ValueError("a split has no valid route for missing values")
         if np.any((sources < 0) | (sources >= columns)):

@@ -12,13 +12,12 @@ from numba import types
 from gbmtune.engine.kernels.jit import inline, inner
 from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, Array
 from gbmtune.engine.kernels.simd import (
-    compress,
+    bits_of,
     convert,
     count_true,
     define_intrinsic,
     filled,
     interleave,
-    lane_numbers,
     load,
     prefetch,
     reinterpret,
@@ -29,7 +28,9 @@ from gbmtune.engine.kernels.simd import (
 from gbmtune.engine.kernels.vectormath import round_to_integer
 
 _AHEAD = 24  # rows between asking memory for a row and needing it
-_LANES = 16
+_LANES = 8
+# For each mask of eight bits, the positions of those that are set, first.
+_POSITIONS = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), axis=1, kind="stable").astype(np.uint8)
 
 
 @define_intrinsic
@@ -58,7 +59,6 @@ def pack_cells(
     """Make these rows' cells, and list the drawn ones from rows[start] on. Gives the list's end and its two sums."""
     end = start
     tallies = sums = filled(load(cells, 0, _LANES), 0)
-    numbers = lane_numbers(load(rows, 0, _LANES))
     for at in range(start, stop, _LANES):
         gradient = convert(load(gradients, at, _LANES), np.float64)
         fixed, tally = convert(round_to_integer(gradient * scales[0]), cells), filled(sums, 1)
@@ -68,7 +68,7 @@ def pack_cells(
         store(cells, 2 * at, interleave(tally, fixed))
         chosen = load(drawn, at, _LANES) > 0
         tallies, sums = tallies + where(chosen, tally, 0), sums + where(chosen, fixed, 0)
-        store(rows, end, compress(numbers + at, chosen))
+        store(rows, end, convert(load(_POSITIONS, bits_of(chosen) * np.uint64(_LANES), _LANES), rows) + at)
         end += np.int64(count_true(chosen))
     return end, np.int64(total(tallies)), np.int64(total(sums))  # type: ignore[return-value]
 

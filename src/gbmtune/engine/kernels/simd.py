@@ -202,16 +202,6 @@ def count_true(mask: Any) -> Any:
 
 
 @define_intrinsic
-def compress(vector: Any, mask: Any) -> Any:
-    """The lanes where `mask` is true, moved to the front. The rest are arbitrary."""
-
-    def emit(_: Any, builder: Any, value: Any, mask: Any) -> Any:
-        return _call(builder, "experimental.vector.compress", value, mask, ir.Constant(value.type, ir.Undefined))
-
-    return vector, emit
-
-
-@define_intrinsic
 def total(vector: Any) -> Any:
     """The sum of the lanes, added in a fixed order."""
 

@@ -61,7 +61,7 @@ def search_group(
     start = group * GROUP_SIZE
     missing_tally, missing_gradient = unzip(load(histogram, start, BIN_SIZE))
     least = convert(load(least_rows, group * GROUP, GROUP), histogram)
-    if not bits_of(NEVER > least):
+    if not bits_of(least < NEVER):
         return
     most = (node.tally & rules.count_mask) - rules.min_samples
     both = (node.tally >> rules.count_bits) + 2 * rules.l2
@@ -80,7 +80,7 @@ def search_group(
                 best_tally, best_gradient = where(moves, tally, best_tally), where(moves, gradient, best_gradient)
                 best_bin = where(moves & (more_tally > 0), bin_, best_bin)
             count = best_tally & rules.count_mask
-            allowed = (NEVER > least) & (count >= rules.min_samples) & (most >= count)
+            allowed = (least < NEVER) & (count >= rules.min_samples) & (most >= count)
             best = where(allowed, _score(best_tally, best_gradient, direction, rules, both, mean), 0.0)
         else:
             threshold = zero

@@ -1,0 +1,96 @@
+"""Exact Shapley values of a forest, with absent features averaged out by the leaves' covers (TreeSHAP's game).
+
+A leaf's value reaches a row through one factor for each feature on its path: `inside` (1 or 0) if the feature is
+known, or the `share` of training rows that passed if it is not. Feature j's Shapley value for such a product is
+
+    value * (inside_j - share_j) * integral over t from 0 to 1 of the product, for k != j, of (share_k * (1 - t) + inside_k * t)
+
+The integrand is a polynomial, so Gauss's rule gives it exactly from half as many points as there are features.
+"""
+
+import numpy as np
+
+from gbmtune.engine.kernels.jit import inner, kernel
+from gbmtune.engine.kernels.layout import BINS, Array
+from gbmtune.engine.kernels.simd import filled, load, store, where
+
+LANES = 32
+
+# What a leaf's path asks of one feature: a bin from `low` to `high`, or a missing value if `missing` is set.
+STEP = np.dtype([(name, np.int64) for name in ("feature", "low", "high", "missing")] + [("share", np.float64)])
+# Branch 2k is the left side of split k and 2k + 1 its right; branch 0 is the root. Entry k also describes leaf k.
+BRANCH = np.dtype([("above", np.int64), ("leaf_branch", np.int64), ("share", np.float64), ("leaf_cover", np.float64)])
+
+
+@inner
+def _link_branches(tree: Array, branches: Array) -> None:
+    branches[0].leaf_branch = 0
+    for k in range(len(tree)):
+        branches[k].leaf_cover = tree[k].cover
+        if k:
+            parent = branches[tree[k].parent]
+            branches[2 * k].above = branches[2 * k + 1].above = parent.leaf_branch
+            parent.leaf_branch, branches[k].leaf_branch = 2 * k, 2 * k + 1
+    for k in range(len(tree) - 1, 0, -1):
+        parent, right = branches[tree[k].parent], branches[k].leaf_cover
+        branches[2 * k].share = parent.leaf_cover / (parent.leaf_cover + right)
+        branches[2 * k + 1].share = right / (parent.leaf_cover + right)
+        parent.leaf_cover += right
+
+
+@inner
+def _trace(tree: Array, branches: Array, leaf: int, path: Array) -> int:
+    """Fill `path` with one step for each feature above this leaf, and give their number."""
+    steps, branch = 0, branches[leaf].leaf_branch
+    while branch and steps < len(path):  # no grown tree is deeper
+        split, at = tree[branch // 2], 0
+        while at < steps and path[at].feature != split.feature:
+            at += 1
+        step = path[at]
+        if at == steps:
+            step.feature, step.low, step.high, step.missing, step.share = split.feature, 1, BINS - 1, 1, 1.0
+            steps += 1
+        if branch % 2:
+            step.low = max(step.low, np.int64(split.threshold) + 1)
+        else:
+            step.high = min(step.high, np.int64(split.threshold))
+        step.missing &= split.missing_right == branch % 2
+        step.share *= branches[branch].share
+        branch = branches[branch].above
+    return steps
+
+
+@kernel
+def add_shapley_values(
+    leaves: Array, starts: Array, columns: Array, points: Array, weights: Array, branches: Array, path: Array,
+    inside: Array, values: Array, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Add to values[output, feature, start:stop]. Row n of `points` and `weights` is Gauss's rule of n points."""
+    _, features, stride = values.shape
+    for number in range(len(starts) - 1):
+        tree, output = leaves[starts[number] : starts[number + 1]], number % len(values)
+        _link_branches(tree, branches)
+        for leaf in range(len(tree)):
+            steps = _trace(tree, branches, leaf, path)
+            for j in range(steps):
+                step = path[j]
+                for at in range(start, stop, LANES):
+                    bins = load(columns, step.feature * columns.shape[1] + at, LANES)
+                    seen = where((bins > step.low - 1) & (step.high >= bins), 1, filled(bins, 0))
+                    store(inside, j * inside.shape[1] + at - start, where(bins == 0, step.missing, seen))
+            order = (steps + 1) // 2
+            for point in range(order):
+                t, weight = points[order, point], weights[order, point] * tree[leaf].value
+                for at in range(start, stop, LANES):
+                    product = filled(load(values, 0, LANES), weight)
+                    for j in range(steps):
+                        known, absent = (
+                            load(inside, j * inside.shape[1] + at - start, LANES) > 0,
+                            path[j].share * (1 - t),
+                        )
+                        product = product * where(known, absent + t, filled(product, absent))
+                    for j in range(steps):
+                        known, share = load(inside, j * inside.shape[1] + at - start, LANES) > 0, path[j].share
+                        factor = where(known, (1 - share) / (share * (1 - t) + t), filled(product, -1 / (1 - t)))
+                        place = (output * features + path[j].feature) * stride + at
+                        store(values, place, load(values, place, LANES) + product * factor)

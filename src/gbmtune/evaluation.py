@@ -1,0 +1,95 @@
+"""Scoring models on held-out rows, and saying how sure the scores are."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gbmtune.data.dataset import Dataset
+from gbmtune.engine.kernels.layout import Array
+from gbmtune.metrics import Outcome, best_threshold, metric_for, usual_scores
+from gbmtune.model import Model
+from gbmtune.options import GBMOptions
+from gbmtune.training import fit, prepare, settle
+
+_RESAMPLES = 400
+_RESAMPLED_VALUES = 2_000_000  # bounds the bootstrap's time on large tables
+
+
+@dataclass(frozen=True)
+class Baseline:
+    score: float
+    gain_low: float  # a 95% interval for how much better the model is than this baseline
+    gain_high: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    metric: str
+    score: float
+    low: float  # a 95% interval
+    high: float
+    baselines: dict[str, Baseline]
+
+
+def outcome_of(raw: Array, truth: Dataset, options: GBMOptions, metric: str | None) -> Outcome:
+    """Raw scores as predictions, with the decision threshold that suits these very rows."""
+    loss = settle(options, truth)[1]
+    outcome = Outcome(truth.y, loss.link(raw), truth.weights, loss, truth.target.positive)
+    return replace(outcome, threshold=best_threshold(outcome, metric_for(metric, loss)))
+
+
+def score_raw(raw: Array, truth: Dataset, options: GBMOptions, metric: str | None) -> dict[str, float]:
+    """The scores of pooled out-of-fold predictions."""
+    outcome = outcome_of(raw, truth, options, metric)
+    return usual_scores(outcome, metric_for(metric, outcome.loss))
+
+
+def _outcome(model: Model, data: Dataset) -> Outcome:
+    model.loss.check(data.y, training=False)
+    return model.outcome(model.raw_scores(data.matrix), data.y, data.weights)
+
+
+def evaluate(model: Model, dataset: Dataset, metric: str | None = None) -> dict[str, float]:
+    """The model's scores as it stands; nothing is fitted to these rows."""
+    return usual_scores(_outcome(model, dataset), metric_for(metric or model.metric, model.loss))
+
+
+def constant_model(dataset: Dataset, options: GBMOptions, metric: str | None) -> Model:
+    """The best prediction that ignores every column."""
+    matching = {"mae": "absolute", "rmse": "squared", "r2": "squared"}.get(metric or "", options.loss)
+    options = GBMOptions(loss=matching, quantile=options.quantile).updated(
+        {"huber_delta": options.huber_delta, "tweedie_power": options.tweedie_power, "rounds": 1}
+    )
+    fold = prepare(dataset, None)
+    model = fit(fold, options, metric=metric).model
+    forest = replace(model.members[0].forest, step=0.0)  # only the start value is left
+    model = replace(model, members=(replace(model.members[0], forest=forest),))
+    return replace(model, threshold=outcome_of(model.raw_scores(dataset.matrix), dataset, options, metric).threshold)
+
+
+def compare(model: Model, baselines: Mapping[str, Model], dataset: Dataset, seed: int) -> Verdict:
+    """Score all on the same rows. Intervals come from a paired bootstrap, of whole groups if there are any."""
+    metric, random = metric_for(model.metric, model.loss), np.random.default_rng(seed)
+    outcomes = [replace(_outcome(each, dataset), loss=model.loss) for each in (model, *baselines.values())]
+    scores = np.array([metric.score(outcome) for outcome in outcomes])
+
+    rows = len(dataset.y)
+    units = np.arange(rows) if dataset.groups is None else np.unique(dataset.groups, return_inverse=True)[1]
+    n_units, weights = units.max() + 1, 1.0 if dataset.weights is None else dataset.weights
+    resampled = []
+    for _ in range(int(np.clip(_RESAMPLED_VALUES // outcomes[0].predicted.size, 50, _RESAMPLES))):
+        drawn = random.exponential(size=n_units)[units] * weights  # smooth weights never lose a rare class
+        resampled.append([metric.score(replace(outcome, weights=drawn)) for outcome in outcomes])
+    samples, sign = np.array(resampled), 1 if metric.maximize else -1
+
+    def interval(centre: float, values: Array) -> tuple[float, float]:
+        unit = float(np.abs(values).max()) or 1.0
+        reach = 1.96 * float(np.std(values / unit, ddof=1)) * unit
+        return float(centre - reach), float(centre + reach)
+
+    compared = {
+        name: Baseline(float(scores[at]), *interval(sign * (scores[0] - scores[at]), samples[:, 0] - samples[:, at]))
+        for at, name in enumerate(baselines, start=1)
+    }
+    return Verdict(metric.name, float(scores[0]), *interval(scores[0], samples[:, 0]), compared)

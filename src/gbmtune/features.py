@@ -1,0 +1,61 @@
+"""The engine's features: the schema's numbers as they are, followed by numbers derived from them and from categories."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gbmtune.engine.kernels.layout import Array
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A number for each level of a category. A missing or unknown level stays missing."""
+
+    inputs: tuple[int, ...]
+    values: Array  # float64 [levels]
+
+    def compute(self, codes: Array) -> Array:
+        return np.append(self.values, np.nan)[np.fmin(codes, len(self.values)).astype(np.intp)]  # fmin replaces NaN
+
+
+Derived = Lookup
+_KINDS: dict[str, type[Derived]] = {"Lookup": Lookup}
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """From the matrix that a Schema encodes to the one that a Forest reads."""
+
+    plain: tuple[int, ...]
+    derived: tuple[Derived, ...]
+
+    @property
+    def inputs(self) -> list[tuple[int, ...]]:
+        """For each of the engine's features, the schema's features that it is made from."""
+        return [(index,) for index in self.plain] + [feature.inputs for feature in self.derived]
+
+    def apply(self, matrix: Array, derived: Sequence[Array] = ()) -> Array:
+        """`derived` replaces the derived features' values: training rows get ones that do not know their own target."""
+        if not self.derived and len(self.plain) == matrix.shape[1]:
+            return matrix
+        features = np.empty((len(self.plain) + len(self.derived), len(matrix)))
+        for position, index in enumerate(self.plain):
+            features[position] = matrix[:, index]
+        for position, feature in enumerate(self.derived):
+            values = derived[position] if derived else feature.compute(*(matrix[:, index] for index in feature.inputs))
+            features[len(self.plain) + position] = values
+        return features.T
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"plain": self.plain, "derived": [{"kind": type(item).__name__, **vars(item)} for item in self.derived]}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], columns: int) -> "FeatureMap":
+        derived = [_KINDS[item.pop("kind")](**item | {"inputs": tuple(item["inputs"])}) for item in stored["derived"]]
+        features = cls(tuple(stored["plain"]), tuple(derived))
+        if not all(index in range(columns) for inputs in features.inputs for index in inputs):
+            raise ValueError("a feature refers to a column that does not exist")
+        features.apply(np.zeros((1, columns)))  # a malformed feature fails now, not in some later prediction
+        return features

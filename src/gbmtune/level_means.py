@@ -1,0 +1,82 @@
+"""Target statistics: a category becomes the mean target of its level, learned from training rows alone."""
+
+import numpy as np
+
+from gbmtune.data.dataset import Dataset
+from gbmtune.engine.kernels.layout import Array
+from gbmtune.features import Lookup
+
+_FEW_LEVELS = 32
+_PRIOR_ROWS = 5.0  # a level's mean is pulled towards the overall one as if by this many rows
+_PARTS = 5
+_MOST_DIRECTIONS = 4
+
+
+class LevelMeans:
+    """Means of a centred signal by level, and for each training row the same without that row's part of the table."""
+
+    def __init__(self, data: Dataset) -> None:
+        rows = len(data.y)
+        self.weights = np.ones(rows) if data.weights is None else data.weights / data.weights.mean()
+        self._in_time = data.order is not None
+        if data.order is not None:  # a row may learn from earlier parts only, so there are more of them
+            cuts = np.quantile(data.order, np.linspace(0, 1, 4 * _PARTS + 1)[1:-1])
+            self._part, self._parts = np.searchsorted(cuts, data.order), 4 * _PARTS
+        else:
+            units = np.arange(rows) if data.groups is None else np.unique(data.groups, return_inverse=True)[1]
+            self._part, self._parts = np.random.default_rng(0).permutation(rows)[units] % _PARTS, _PARTS
+
+    def overall(self, codes: Array, levels: int, signal: Array, prior: float = _PRIOR_ROWS) -> Array:
+        """Code `levels` means missing. A level without rows gets NaN."""
+        sums, counts = (np.bincount(codes, values, levels + 1) for values in (signal * self.weights, self.weights))
+        return np.where(counts > 0, sums / (counts + prior), np.nan)[:levels]
+
+    def held_out(self, codes: Array, levels: int, signal: Array, prior: float = _PRIOR_ROWS) -> Array:
+        cells = self._part * (levels + 1) + codes
+        tables = []
+        for values in (signal * self.weights, self.weights):
+            own = np.bincount(cells, values, self._parts * (levels + 1)).reshape(self._parts, -1)
+            tables.append((own.cumsum(axis=0) if self._in_time else own.sum(axis=0)) - own)
+        sums, counts = tables
+        counts[:, levels] = 0
+        return np.where(counts > 0, sums / (counts + prior), np.nan).ravel()[cells]
+
+
+def _signals(data: Dataset, codes: Array, levels: int, weights: Array) -> list[Array]:
+    """What to average: the target or, for many classes, the mixtures of them in which the levels differ most."""
+    classes = 0 if data.target.classes is None else len(data.target.classes)
+    if classes > 2:
+        labels = data.y.astype(np.intp)
+        counts = np.bincount(codes * classes + labels, weights, (levels + 1) * classes).reshape(-1, classes)
+        sizes = counts.sum(axis=1, keepdims=True)
+        excess = (counts - sizes * counts.sum(axis=0) / sizes.sum()) / np.sqrt(sizes + _PRIOR_ROWS)
+        directions = np.linalg.svd(excess, full_matrices=False)[2][
+            : min(_MOST_DIRECTIONS, classes - 1, levels - 1) or 1
+        ]
+        return [direction[labels] for direction in directions]
+    sample = np.sort(data.y[:: len(data.y) // 10_000 + 1])
+    low, high = sample[len(sample) // 200], sample[-1 - len(sample) // 200]
+    y = np.clip(data.y, low, high) if low < high else data.y  # so that no single outlier decides the order of levels
+    return [y / (np.abs(y).max() or 1)]
+
+
+def category_features(data: Dataset) -> list[tuple[Lookup, Array]]:
+    """Each category's features, with their values on the training rows."""
+    categories = [(index, feature.levels) for index, feature in enumerate(data.schema.features) if feature.levels]
+    if not categories:
+        return []
+    means, features, signals = LevelMeans(data), [], []
+    for index, levels in categories:
+        codes = np.fmin(data.matrix[:, index], levels).astype(np.intp)
+        if not signals or (data.target.classes is not None and len(data.target.classes) > 2):
+            signals = [s - np.average(s, weights=means.weights) for s in _signals(data, codes, levels, means.weights)]
+        for signal in signals:
+            values = means.overall(codes, levels, signal)
+            if levels <= _FEW_LEVELS:
+                # Only the order is kept, with ties broken, so that trees can tell every level from every other.
+                ranks = np.where(np.isnan(values), np.nan, values.argsort(kind="stable").argsort())
+                features.append((Lookup((index,), ranks), np.append(ranks, np.nan)[codes]))
+            else:
+                # A rare level's mean is mostly its own rows' noise, which trees would take for skill.
+                features.append((Lookup((index,), values), means.held_out(codes, levels, signal)))
+    return features

@@ -1,0 +1,213 @@
+"""Fitting one model: the only place where data meets the engine."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbmtune.data.dataset import Dataset, make_datasets
+from gbmtune.data.roles import Roles, Task
+from gbmtune.engine.binning import BinnedData, bin_data
+from gbmtune.engine.boosting import Labels, fit_forest
+from gbmtune.engine.kernels.boost import boost
+from gbmtune.engine.kernels.jit import is_cached
+from gbmtune.engine.kernels.layout import Array
+from gbmtune.engine.losses import Loss, default_huber_delta, loss_for
+from gbmtune.engine.threads import thread_count
+from gbmtune.errors import InputError
+from gbmtune.features import FeatureMap
+from gbmtune.intervals import fixed_intervals
+from gbmtune.level_means import category_features
+from gbmtune.metrics import Metric, best_threshold, metric_for, usual_scores
+from gbmtune.model import Member, Model
+from gbmtune.options import GBMOptions, LossName
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Training and validation rows, encoded and binned once for any number of fits."""
+
+    train: Dataset
+    valid: Dataset | None
+    features: FeatureMap
+    binned: BinnedData
+
+
+class Fit(NamedTuple):
+    model: Model
+    valid_raw: Array | None  # [outputs, validation rows]
+    work: float  # counted, not timed; about nanoseconds of one core
+
+
+def train(
+    rows: Any,
+    target: Any,
+    *,
+    valid: Any = None,
+    options: GBMOptions | None = None,
+    drop: Any = (),
+    weight: Any = None,
+    task: Task | None = None,
+    positive: Any = None,
+    kinds: Mapping[str, Any] | None = None,
+    metric: str | None = None,
+    threads: int | None = None,
+    **changes: Any,
+) -> Model:
+    """Fit one model; its `history` has the curves. Further keywords are fields of GBMOptions.
+
+    `rows` is a file, a frame or an array. `target` and `weight` each name a column or hold the values.
+    `valid` is a table with the same columns, or a tuple of rows, targets and, if wanted, weights.
+    """
+    options, threads = (options or GBMOptions()).updated(changes), thread_count(threads)
+    named, weight_named = isinstance(target, str), isinstance(weight, str)
+    roles = Roles(
+        target=target if named else str(getattr(target, "name", None) or "target"),
+        drop=drop,
+        weight=weight if weight_named else None,
+        task=task_for(options.loss, task),
+        positive=positive,
+        kinds=kinds or {},
+    )
+    valid_rows, valid_y, valid_weights = (*valid, None, None)[:3] if isinstance(valid, tuple) else (valid, None, None)
+    if valid_rows is not None and named != (valid_y is None):
+        form = "a table that holds the target column" if named else "a tuple of rows and targets"
+        raise InputError(f"With the target given this way, valid must be {form}.")
+    y, weights = None if named else target, None if weight_named else weight
+    datasets = make_datasets(
+        rows, valid_rows, roles, y=y, valid_y=valid_y, weights=weights, valid_weights=valid_weights
+    )
+    return fit(prepare(*datasets, threads=threads), options, metric=metric, threads=threads).model
+
+
+def task_for(loss: LossName | None, task: Task | None) -> Task | None:
+    """The task, if it was named or the loss implies it."""
+    implied: Task | None = None if loss is None else "classification" if loss == "log_loss" else "regression"
+    if task and implied and task != implied:
+        raise InputError(f"The {loss} loss is for {implied}, but the task is {task}.")
+    return task or implied
+
+
+def prepare(train: Dataset, valid: Dataset | None, threads: int = 1) -> Fold:
+    if train.weights is not None and not train.weights.all():  # a row of no weight must not shape bins or fill a leaf
+        train = train.take(np.flatnonzero(train.weights))
+    categories = category_features(train)
+    plain = tuple(index for index, feature in enumerate(train.schema.features) if not feature.levels)
+    features = FeatureMap(plain, tuple(feature for feature, _ in categories))
+    matrix = features.apply(train.matrix, [values for _, values in categories])
+    return Fold(train, valid, features, bin_data(matrix, valid and features.apply(valid.matrix), threads))
+
+
+def settle(options: GBMOptions, data: Dataset) -> tuple[GBMOptions, Loss]:
+    """The options with nothing left to be decided by the data, and their loss."""
+    classes = data.target.classes
+    task_for(options.loss, "regression" if classes is None else "classification")
+    if options.loss is None:
+        options = replace(options, loss="squared" if classes is None else "log_loss")
+    if options.loss == "huber" and options.huber_delta is None:
+        options = replace(options, huber_delta=default_huber_delta(data.y))
+    return options, loss_for(options, 0 if classes is None else len(classes))
+
+
+def check(fold: Fold, options: GBMOptions, metric: str | None = None) -> Metric:
+    """Raise what `fit` would raise for these options, without training."""
+    options, loss = settle(options, fold.train)
+    _directions(fold, options, loss)
+    _labels(fold, options, loss)
+    return metric_for(metric, loss)
+
+
+def fit(
+    fold: Fold,
+    options: GBMOptions,
+    *,
+    metric: str | None = None,
+    threads: int = 1,
+    callback: Callable[[int], object] | None = None,
+    work_limit: float | None = None,
+) -> Fit:
+    """`callback` is told the rounds done every few hundredths of a second, and may raise to abandon the fit."""
+    options, loss = settle(options, fold.train)
+    chosen, directions = metric_for(metric, loss), _directions(fold, options, loss)
+    labels = _labels(fold, options, loss)
+    boosted = fit_forest(fold.binned, *labels, loss, options, directions, threads, callback, work_limit)
+    forest = boosted.forest
+    members = (Member(options, fold.features, forest),)
+    model = Model(fold.train.schema, fold.train.target, members, boosted.history, chosen.name)
+    if fold.valid is None:
+        return Fit(model, None, boosted.work)
+    raw = forest.to_raw(forest.sums(fold.binned.valid, len(fold.valid.y), threads=threads))
+    return Fit(validated(model, raw, fold.valid), raw, boosted.work)
+
+
+def validated(model: Model, raw: Array, truth: Dataset) -> Model:
+    """The model with the threshold and the scores that these held-out raw scores give."""
+    metric, outcome = metric_for(model.metric, model.loss), model.outcome(raw, truth.y, truth.weights)
+    threshold = best_threshold(outcome, metric)
+    if threshold is not None:
+        outcome = replace(outcome, threshold=threshold)
+    intervals = fixed_intervals(outcome.errors) if model.classes is None else None
+    return replace(model, threshold=threshold, scores=usual_scores(outcome, metric), intervals=intervals)
+
+
+def engine_is_cached() -> bool:
+    return is_cached(boost)
+
+
+def compile_engine(fold: Fold, options: GBMOptions) -> None:
+    """Compile, or load from disk, what fits on this fold will run."""
+    fit(fold, replace(options, rounds=1, tree_depth=1))
+
+
+def _labels(fold: Fold, options: GBMOptions, loss: Loss) -> tuple[Labels, Labels | None]:
+    """Class weights apply to the validation curve too, so that early stopping watches what is being fitted."""
+    factors = _class_weights(fold.train, options)
+
+    def labels(data: Dataset) -> Labels:
+        loss.check(data.y, training=data is fold.train)
+        if factors is None:
+            return Labels(data.y, data.weights)
+        weights = factors[data.y.astype(np.intp)] * (1.0 if data.weights is None else data.weights)
+        if not weights.any():
+            raise InputError("class_weight leaves no row with a weight above 0.")
+        return Labels(data.y, weights)
+
+    return labels(fold.train), fold.valid and labels(fold.valid)
+
+
+def _class_weights(data: Dataset, options: GBMOptions) -> Array | None:
+    classes, wanted = data.target.classes, options.class_weight
+    if wanted is None:
+        return None
+    if classes is None:
+        raise InputError(f"class_weight needs classes, but {data.target.name!r} is a number to predict.")
+    if not isinstance(wanted, dict):
+        totals = np.bincount(data.y.astype(np.intp), data.weights, len(classes))
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    labels, factors = classes.tolist(), np.ones(len(classes))
+    positions = {str(label): at for at, label in enumerate(labels)} | {label: at for at, label in enumerate(labels)}
+    for label, factor in wanted.items():
+        if label not in positions:
+            raise InputError(f"class_weight names {label!r}, but the classes are {', '.join(map(repr, labels))}.")
+        factors[positions[label]] = factor
+    return factors
+
+
+def _directions(fold: Fold, options: GBMOptions, loss: Loss) -> Array:
+    """The monotone constraint on each of the engine's features."""
+    schema, directions = fold.train.schema, np.zeros(len(fold.binned.edges.sources))
+    for key, direction in (options.monotone or {}).items():
+        names = [column.name for column in schema.columns]
+        name = names[key] if isinstance(key, int) and 0 <= key < len(names) else key
+        if name not in names:
+            raise InputError(f"monotone names {key!r}, which is not one of the model's columns.")
+        own = [index for index, feature in enumerate(schema.features) if feature.column == name]
+        if direction and (len(own) > 1 or any(schema.features[index].levels for index in own)):
+            raise InputError(f"monotone names {name!r}, which is not a plain number.")
+        if direction and loss.outputs > 1:
+            raise InputError("monotone needs a number or two classes to predict, not more classes.")
+        # For two classes the raw score favours the second, and the user means the positive one.
+        sign = -1 if fold.train.target.positive == 0 else 1
+        directions[[fold.features.plain.index(index) for index in own if direction]] = direction * sign
+    return directions

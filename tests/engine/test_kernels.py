@@ -1,0 +1,138 @@
+"""Bins, replay, vector maths and the compile cache, each against a scalar twin."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis.extra.numpy import arrays
+from numba import njit
+
+import gbmtune
+from gbmtune.engine.binning import learn_edges
+from gbmtune.engine.kernels import simd, vectormath
+from gbmtune.engine.shap import shapley_values
+from tests import oracles
+
+
+def bins_of(matrix):
+    edges = learn_edges(matrix)
+    return edges.apply(matrix)[np.argsort(edges.sources), : len(matrix)]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(arrays(np.float64, (40, 2)))
+def test_few_distinct_values_each_get_their_own_bin(matrix):
+    for column, bins in zip(matrix.T, bins_of(matrix), strict=True):
+        ranks = np.unique(column, return_inverse=True)[1]
+        np.testing.assert_array_equal(bins, np.where(np.isnan(column), 0, ranks + 1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_many_values_fill_the_bins_in_order(dtype, order):
+    random = np.random.default_rng(0)
+    mostly_zero = np.where(random.random(9000) < 0.9, 0, random.normal(size=9000))
+    columns = [random.normal(size=9000), random.lognormal(0, 3, 9000), mostly_zero, random.integers(0, 300, 9000)]
+    matrix = np.array(np.transpose(columns), dtype, order=order)
+    bins = bins_of(matrix)
+    for column, own in zip(matrix.T, bins, strict=True):
+        assert (np.diff(own[np.argsort(column)].astype(int)) >= 0).all()
+        assert len(set(own)) > 235
+    assert np.count_nonzero(bins[1] == bins[1].max()) < 5  # the long tail is not lumped together
+    assert not set(bins[2][mostly_zero == 0]) & set(bins[2][mostly_zero != 0])
+
+
+def test_a_value_and_its_float32_copy_share_a_bin():
+    edges, between = learn_edges(np.arange(1, 200, 2)[:, None] / 10), np.arange(0, 200)[:, None] / 10
+    np.testing.assert_array_equal(edges.apply(between), edges.apply(between.astype(np.float32)))
+
+
+def noisy_model(rows=300, columns=4, **options):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, columns))
+    y = X[:, 0] * X[:, 1] + np.abs(X[:, 2]) + random.normal(size=rows)
+    X[random.random(X.shape) < 0.15] = np.nan
+    return X, gbmtune.train(X, y, **options).members[0].forest
+
+
+@pytest.mark.parametrize("depth", [1, 5, 14])
+def test_replay_and_walk_agree_with_a_plain_walk(depth):
+    X, forest = noisy_model(3000, rounds=3, tree_depth=depth, min_samples=1)
+    trees, replayed = oracles.trees_of(forest), forest.raw(X)[0]
+    for at, row in enumerate(X[:40]):
+        total = sum(float(tree["value"][oracles.leaf_of(tree, oracles.bins_of(forest, row))]) for tree in trees)
+        assert total * forest.step + forest.start[0] == replayed[at] == forest.raw(row[None])[0, 0]
+
+
+@pytest.mark.parametrize("depth", [1, 3, 7])
+def test_shapley_values_equal_brute_force(depth):
+    X, forest = noisy_model(rounds=3, tree_depth=depth, min_samples=5)
+    values, base = shapley_values(forest, X)
+    for at in (0, 1, 2, 3, 4, 299):
+        np.testing.assert_allclose(values[0, :, at], oracles.shapley_values(forest, X[at]), atol=1e-12)
+    np.testing.assert_allclose(values.sum(axis=1) + base, forest.raw(X), atol=1e-12)
+
+
+def test_vector_maths():
+    @njit
+    def run(x, out):
+        for at in range(0, len(x), 8):
+            vector = simd.load(x, at, 8)
+            simd.store(out[0], at, vectormath.exp(vector))
+            simd.store(out[1], at, vectormath.log(simd.absolute(vector)))
+            simd.store(out[2], at, vectormath.to_float(vectormath.round_to_integer(vector * 1e12)))
+
+    x, out = np.random.default_rng(0).uniform(-79, 79, 4000), np.empty((3, 4000))
+    run(x, out)
+    np.testing.assert_allclose(out[:2], [np.exp(x), np.log(np.abs(x))], rtol=1e-12)
+    np.testing.assert_array_equal(out[2], np.rint(x * 1e12))
+
+
+def test_lane_moves():
+    @njit
+    def run(x, out):
+        vector = simd.load(x, 0, 16)
+        even, odd = simd.unzip(vector)
+        simd.store(out[0], 0, simd.interleave(odd, even))
+        simd.store(out[1], 0, simd.convert(simd.convert(vector, np.uint8), out))
+        simd.store(out[2], 0, simd.where(vector >= 3, simd.lane_numbers(vector), -1))
+        return simd.total(vector), simd.count_true(vector > 0), simd.bits_of(vector > 0), simd.lane(vector, 5)
+
+    x, out = np.random.default_rng(0).integers(-9, 9, 16), np.empty((3, 16), np.int64)
+    assert run(x, out) == (x.sum(), (x > 0).sum(), (2 ** np.flatnonzero(x > 0)).sum(), x[5])
+    assert out[0].tolist() == x.reshape(8, 2)[:, ::-1].ravel().tolist()
+    assert out[1].tolist() == (x % 256).tolist()
+    assert out[2].tolist() == np.where(x >= 3, np.arange(16), -1).tolist()
+
+
+def python(code, **environment):
+    run = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+def test_editing_a_callee_in_another_file_clears_the_cache(tmp_path):
+    kernels = tmp_path / "gbmtune" / "engine" / "kernels"
+    shutil.copytree(Path(gbmtune.__file__).parent, tmp_path / "gbmtune", ignore=shutil.ignore_patterns("__pycache__"))
+    (kernels / "caller.py").write_text("from .jit import kernel\nfrom .callee import f\n@kernel\ndef g(): return f()")
+    code = "from gbmtune.engine.kernels.caller import g; print(g(), len(g.stats.cache_hits))"
+    answers = []
+    for value in (1, 1, 22):
+        (kernels / "callee.py").write_text(f"from .jit import inner\n@inner\ndef f(): return {value}")
+        answers.append(python(code, PYTHONPATH=str(tmp_path)).split())
+    assert answers == [["1", "0"], ["1", "1"], ["22", "0"]]
+
+
+def test_a_second_process_compiles_nothing():
+    use = (
+        "import gbmtune, numpy as np; X = np.random.default_rng(0).random((99, 3))\n"
+        "m = gbmtune.train(X, X[:, 0], valid=(X, X[:, 0])); m.predict(X); m.predict(X[:1])\n"
+    )
+    exec(use)
+    count = "from numba.core import event\nwith event.install_recorder('numba:compile') as seen: exec({!r})\nprint(len(seen.buffer))"
+    assert python(count.format(use)) == "0\n"
