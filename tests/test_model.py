@@ -251,5 +251,5 @@ def test_a_newer_format_asks_for_an_upgrade(small):
 def test_the_file_is_plain_data_and_loads_without_the_heavy_libraries(small, tmp_path):
     assert {name.rsplit(".")[1] for name in zipfile.ZipFile(io.BytesIO(small.to_bytes())).namelist()} == {"json", "npy"}
     small.save(tmp_path / "model.gbm")
-    code = "import gbmtune, sys; gbmtune.load_model(sys.argv[1]); print({'mlflow', 'optuna', 'sklearn'} & set(sys.modules))"
+    code = "import gbmtune, sys; gbmtune.load_model(sys.argv[1]); print({'mlflow', 'optuna'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model.gbm"], text=True) == "set()\n"

@@ -1,4 +1,4 @@
-"""The engine's features: the schema's numbers as they are, followed by numbers derived from them and from categories."""
+"""The engine's features: the schema's numbers as they are, then numbers derived from them and from categories."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -64,7 +64,7 @@ def fit_final(
 ) -> Model:
     """Fit each of the recipe's options on all rows, and blend them by weight.
 
-    `oof` holds the blend's out-of-fold raw scores and their rows, which set the threshold, the scores and the intervals.
+    `oof` holds the blend's out-of-fold raw scores and their rows, which set its threshold, scores and intervals.
     """
     fold = prepare(dataset, None, threads)
     models = [fit(fold, options, metric=metric, threads=threads, callback=callback).model for options, _ in recipe]

@@ -1,4 +1,4 @@
-"""Conformal prediction intervals: quantiles of held-out errors, each measured against the error expected for its row."""
+"""Conformal prediction intervals: quantiles of held-out errors, each relative to the error expected for its row."""
 
 import math
 from dataclasses import dataclass

@@ -70,7 +70,7 @@ class Model:
 
     def __repr__(self) -> str:
         trees = sum(member.forest.trees for member in self.members)
-        return f"Model(target={self.target.name!r}, loss={self.options.loss!r}, trees={trees}, members={len(self.members)})"
+        return f"<Model of {self.target.name!r}: {self.options.loss}, {trees} trees in {len(self.members)} forest(s)>"
 
     @property
     def options(self) -> GBMOptions:

@@ -45,7 +45,7 @@ def unpack(data: bytes) -> dict[str, Any]:
         raise ValueError("it is not a gbmtune model")
     if content["version"] > VERSION:
         raise ModelFileError(
-            f"The model has format version {content['version']}, and this gbmtune reads up to {VERSION}. Upgrade gbmtune."
+            f"The model has format version {content['version']}; this release reads up to {VERSION}. Upgrade gbmtune."
         )
     return content
 

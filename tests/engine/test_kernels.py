@@ -134,5 +134,5 @@ def test_a_second_process_compiles_nothing():
         "m = gbmtune.train(X, X[:, 0], valid=(X, X[:, 0])); m.predict(X); m.predict(X[:1])\n"
     )
     exec(use)
-    count = "from numba.core import event\nwith event.install_recorder('numba:compile') as seen: exec({!r})\nprint(len(seen.buffer))"
-    assert python(count.format(use)) == "0\n"
+    record = "from numba.core import event\nwith event.install_recorder('numba:compile') as seen"
+    assert python(f"{record}: exec({use!r})\nprint(len(seen.buffer))") == "0\n"

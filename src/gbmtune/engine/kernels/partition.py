@@ -8,7 +8,7 @@ from gbmtune.engine.kernels.layout import Array
 
 @inner
 def partition(rows: Array, column: Array, threshold: int, missing_right: int, children: Array) -> int:
-    """Copy `rows` to `children`: those that go left from the front, the others from the back. Gives the left's count."""
+    """Copy `rows` to `children`: the left ones from the front, the others from the back. Gives the left's count."""
     shift, limit = np.uint8(missing_right), np.uint8(threshold - missing_right)  # bin 0 wraps round to 255
     left, last = np.uint64(0), np.uint64(len(rows) - 1)
     for k in range(len(rows)):

@@ -3,7 +3,7 @@
 A leaf's value reaches a row through one factor for each feature on its path: `inside` (1 or 0) if the feature is
 known, or the `share` of training rows that passed if it is not. Feature j's Shapley value for such a product is
 
-    value * (inside_j - share_j) * integral over t from 0 to 1 of the product, for k != j, of (share_k * (1 - t) + inside_k * t)
+    value * (inside_j - share_j) * integral(t from 0 to 1) product(k != j) (share_k * (1 - t) + inside_k * t)
 
 The integrand is a polynomial, so Gauss's rule gives it exactly from half as many points as there are features.
 """

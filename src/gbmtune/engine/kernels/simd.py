@@ -69,20 +69,11 @@ def _define(function: Any, symbol: str, compares: bool) -> None:
         return (builder.icmp_signed if vector.dtype.signed else builder.icmp_unsigned)(symbol, a, b)
 
 
-for _function, _symbol in {
-    operator.add: "add",
-    operator.sub: "sub",
-    operator.mul: "mul",
-    operator.truediv: "div",
-    operator.and_: "and_",
-    operator.or_: "or_",
-    operator.xor: "xor",
-    operator.lshift: "shl",
-    operator.rshift: "lshr",
-}.items():
-    _define(_function, _symbol, compares=False)
-for _function, _symbol in {operator.gt: ">", operator.ge: ">=", operator.eq: "=="}.items():
-    _define(_function, _symbol, compares=True)
+_ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
+_BITWISE = {"and_": "and_", "lshift": "shl", "rshift": "lshr"}  # shifting right brings in zeros
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
+for _name, _symbol in (_ARITHMETIC | _BITWISE | _COMPARISONS).items():
+    _define(getattr(operator, _name), _symbol, compares=_name in _COMPARISONS)
 
 
 def define_intrinsic(typer: Callable[..., Any]) -> Any:
