@@ -1,0 +1,59 @@
+"""The command line. Each command's file imports what is slow inside its function, so that `--help` is quick."""
+
+import gc
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import typer
+
+from gbmtune.cli.refit import refit
+from gbmtune.cli.tune import tune
+from gbmtune.cli.ui import ui
+from gbmtune.errors import GbmtuneError
+from gbmtune.report.text import printable
+
+
+def main() -> None:
+    run(tune, ui, refit)
+
+
+def run(*commands: Callable[..., None]) -> NoReturn:
+    """Run as a program. A single command needs no name."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    if len(commands) > 1:
+        app.info.help = "Tune gradient-boosted trees on a table with Optuna, and record every trial in MLflow."
+    for command in commands:
+        app.command()(command)
+
+    gc.set_threshold(100_000, 20, 100)  # by default, a third of the libraries' import time goes to collecting
+    warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        app()
+    except GbmtuneError as error:
+        _complain(f"Error: {error}")
+        _leave(1)
+    except SystemExit as leaving:
+        _leave(leaving.code if isinstance(leaving.code, int) else 0)
+    _leave(0)
+
+
+def _complain(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def _interrupt(*_: Any) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def _leave(status: int) -> NoReturn:
+    """All is written by now. Python's own exit would wait for abandoned threads, then take a second to unload."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)

@@ -1,0 +1,21 @@
+"""`gbmtune ui`."""
+
+from typing import Annotated
+
+import typer
+
+
+def ui(
+    study: Annotated[
+        str | None, typer.Option(help="The study to link to. Default: the one that finished last.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The first port to try.")] = 5000,
+) -> None:
+    """Start MLflow's UI on this machine only, and print the link to a study."""
+    from gbmtune.tracking.ui import serving
+
+    with serving(study, port) as (link, server):
+        print(link, flush=True)
+        if server is not None:
+            print("Press Ctrl-C to stop the UI.", flush=True)
+            server.wait()

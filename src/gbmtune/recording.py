@@ -1,0 +1,269 @@
+"""What a study writes to MLflow, and when. One thread does all the writing, so trials never wait for it."""
+
+import math
+import platform
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import yaml
+from filelock import Timeout
+
+from gbmtune.errors import StoreError
+from gbmtune.records import Trial, TrialFit, TrialResult
+from gbmtune.report.bars import bars_png, importance_png
+from gbmtune.report.result import TuneResult, verdict_in_words
+from gbmtune.report.screen import Screen
+from gbmtune.tracking import tags
+from gbmtune.tracking.store import Store
+from gbmtune.tuning.policy import loss_of
+from gbmtune.tuning.problem import Problem
+from gbmtune.tuning.search import Search, candidates
+from gbmtune.tuning.space import option_importances
+from gbmtune.tuning.workers import patiently
+
+if TYPE_CHECKING:  # the modules that import MLflow are loaded by the writing thread, while the first trials run
+    from gbmtune.tracking.study import StudyRun
+
+T = TypeVar("T")
+
+_MOST_WAITING = 40  # records in the queue, each with its model
+_PROGRESS_SECONDS = 2.0
+_FLUSH_SECONDS, _STOP_SECONDS = 0.9, 1.4  # when stopping early: for the queued trials, and for everything
+_LIBRARIES = ["gbmtune", "numba", "numpy", "polars", "optuna", "mlflow"]
+
+
+class Recorder:
+    """Its public methods queue their work and return at once, unless they have an answer to give."""
+
+    _study: "StudyRun"
+
+    def __init__(self, store: Store, problem: Problem, screen: Screen, thread: ThreadPoolExecutor) -> None:
+        self._store, self._problem, self._screen, self._thread = store, problem, screen, thread
+        self._waiting: deque[Future[Any]] = deque()
+        self._resources = ExitStack()
+        self._give_up_at = math.inf
+        self._may_have_history = False
+        self._recorded: dict[int, Trial] = {}
+        self._charted, self._charted_at = 0, 0.0  # how many trials the parent's progress shows, and since when
+
+    @classmethod
+    @contextmanager
+    def open(cls, store: Store, problem: Problem, screen: Screen, title: str = "") -> Iterator["Recorder"]:
+        """Hold the study's lock for the block, and end its parent run as the block ends."""
+        recorder = cls(store, problem, screen, ThreadPoolExecutor(1, thread_name_prefix="gbmtune-record"))
+        try:
+            with store.explained(), suppress(Timeout):
+                lock = store.lock(problem.name)
+                recorder._resources.enter_context(lock.acquire(timeout=1))  # tidying may hold it for a moment
+            if not lock.is_locked:
+                raise StoreError(f"The study {problem.name!r} is already running. Wait, or choose another --study.")
+            recorder._may_have_history = store.may_hold(problem.key)
+            recorder._queue(lambda: recorder._open(title))
+            yield recorder
+            recorder._drain()
+        except BaseException as error:
+            recorder._give_up_at = time.monotonic() + _FLUSH_SECONDS
+            status = "FAILED" if isinstance(error, Exception) else "KILLED"
+            wait([recorder._thread.submit(recorder._close, status)], _STOP_SECONDS)
+            raise
+        else:
+            patiently(recorder._thread.submit(recorder._close, "FINISHED"))
+        finally:
+            recorder._thread.shutdown(wait=False)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting)
+
+    def check(self) -> None:
+        """Raise if a write has failed, and wait if the writes are far behind."""
+        while self._waiting and (self._waiting[0].done() or len(self._waiting) > _MOST_WAITING):
+            patiently(self._waiting.popleft())
+
+    def history(self) -> tuple[list[Trial], dict[int, TrialFit]]:
+        """The trials that earlier runs of this study finished, and the results of their candidates."""
+        problem = self._problem
+
+        def read() -> tuple[list[Trial], dict[int, TrialFit]]:
+            trials, fits = self._study.history(
+                lambda found: candidates(found, problem.config, problem.metric), self._screen.say
+            )
+            self._recorded = {trial.number: trial for trial in trials}
+            return trials, fits
+
+        return self._answer(read) if self._may_have_history else ([], {})
+
+    def add_trial(self, result: TrialResult, is_candidate: bool) -> None:
+        """Only a candidate's out-of-fold scores are kept: a continued study needs no others."""
+        self._queue(lambda: self._write_trial(result, is_candidate))
+
+    def add_search(self, search: Search) -> None:
+        self._queue(lambda: self._write_search(search))
+
+    def add_files(self, files: Mapping[str, bytes]) -> None:
+        self._queue(lambda: self._study.log(files=files))
+
+    def publish(self, result: TuneResult, recipe: Mapping[str, Any]) -> TuneResult:
+        """Log the outcome and register the final model. The alias `best` moves last of all."""
+        model_file = result.model.to_bytes()
+
+        def write() -> TuneResult:
+            from gbmtune.tracking import models
+
+            self._write_outcome(result)
+            client, run = self._study.client, self._study.run.info
+            scored = "test" if result.verdict else "no" if result.refitted else "validation"
+            number = models.register(client, run, result.study, model_file, recipe, scored)
+            models.promote(client, result.study, number)
+            return replace(result, run_id=run.run_id, version=number)
+
+        return self._answer(write)
+
+    def publish_unscored(self, model_file: bytes, recipe: Mapping[str, Any], alias: str) -> str:
+        def write() -> str:
+            from gbmtune.tracking import models
+
+            client, name = self._study.client, self._problem.name
+            number = models.register(client, self._study.run.info, name, model_file, recipe, "no")
+            client.set_registered_model_alias(name, alias, number)
+            return number
+
+        return self._answer(write)
+
+    def link(self) -> str | None:
+        """The study's page, if the store is a server."""
+        from gbmtune.tracking.study import link
+
+        return link(self._store.address, self._study.run.info.experiment_id) if self._store.is_server else None
+
+    def _queue(self, write: Callable[[], T]) -> Future[T]:
+        def guarded() -> T:
+            if time.monotonic() > self._give_up_at:
+                raise StoreError("The study has stopped.")
+            try:
+                with self._store.explained():
+                    return write()
+            except BaseException:
+                self._give_up_at = 0  # what follows may depend on it
+                raise
+
+        self._waiting.append(future := self._thread.submit(guarded))
+        return future
+
+    def _drain(self) -> None:
+        while self._waiting:
+            patiently(self._waiting.popleft())
+
+    def _answer(self, ask: Callable[[], T]) -> T:
+        future = self._queue(ask)
+        self._drain()
+        return future.result()
+
+    def _open(self, title: str) -> None:
+        problem = self._problem
+        client = self._resources.enter_context(self._store.open(create=True))
+        from gbmtune.tracking.study import StudyRun
+
+        self._study = StudyRun(client, self._store, problem.name, problem.key, self._screen.say, title)
+        self._charted = int(self._study.run.data.metrics.get("trials", 0))
+        if self._store.database is None:
+            self._resources.enter_context(self._study.heartbeat())
+        versions = {f"version.{name}": version(name) for name in _LIBRARIES}
+        schema = problem.bench.folds[0].train.schema
+        columns = [f"{column.name!r}: {column.kind} {column.reason}".strip() for column in schema.columns]
+        settings = {"extends": None} | problem.config.plain() | {"study": problem.name}
+        self._study.log(
+            params=_flat(problem.identity),
+            labels={tags.MAXIMIZE: problem.metric.maximize, "version.python": platform.python_version(), **versions},
+            files={
+                "config.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
+                "data.txt": "\n".join([problem.description, *problem.notes, "", *columns, ""]).encode(),
+            },
+        )
+
+    def _close(self, status: str) -> None:
+        with self._resources, self._store.explained():
+            if hasattr(self, "_study"):
+                self._study.end(status)
+
+    def _write_trial(self, result: TrialResult, with_oof: bool) -> None:
+        from gbmtune.tracking.trials import log_trial
+
+        plots = {}
+        if result.fit:
+            title = f"Permutation importance, trial {result.trial.number}"
+            plots["importance.png"] = importance_png(result.fit.importance, title)
+        log_trial(self._study.client, self._study.run.info, result, plots, with_oof)
+        self._recorded[result.trial.number] = result.trial
+        if time.monotonic() - self._charted_at > _PROGRESS_SECONDS:
+            self._write_progress()
+
+    def _write_progress(self) -> None:
+        """Chart the trials in their order, up to the first that has not ended."""
+        metric = self._problem.metric
+        points: list[tuple[str, float, int]] = []
+        best, number = None, 0
+        while trial := self._recorded.get(number):
+            if trial.score is not None:
+                if best is None or loss_of(trial.score, metric) < loss_of(best, metric):
+                    best = trial.score
+                if number >= self._charted:
+                    points += [("trial_score", trial.score, number), ("score", best, number)]
+            number += 1
+        if number > self._charted:
+            self._study.log(points=[*points, ("trials", number, number)])
+        self._charted, self._charted_at = max(number, self._charted), time.monotonic()
+
+    def _write_search(self, search: Search) -> None:
+        from gbmtune.report import plots
+        from gbmtune.tracking.trials import fit_files
+
+        self._write_progress()
+        problem, best = self._problem, search.candidates[0]
+        fit, trials = search.fits[best.number], [search.trials[number] for number in sorted(search.trials)]
+        files = fit_files(fit) | {
+            "curve.png": plots.png(plots.curve_figure(fit.history, f"The best trial, number {best.number}")),
+            "importance.png": importance_png(fit.importance, f"Permutation importance, best trial ({best.number})"),
+            "search.png": plots.png(plots.progress_figure(trials, problem.metric)),
+        }
+        if shares := option_importances(trials, problem.config, problem.metric):
+            caption = "Each option's share of what sets the best trials apart"
+            files["options.png"] = bars_png("Option importance", caption, list(shares), np.array([*shares.values()]))
+        self._study.log(
+            points=[(f"importance.{name}", share, len(trials)) for name, share in shares.items()], files=files
+        )
+
+    def _write_outcome(self, result: TuneResult) -> None:
+        """As metrics and tags, not params: extending the study changes them."""
+        values = {"best_round": result.best_trial.best_rounds[0]} | {
+            f"test_{name}": score for name, score in result.test_scores.items()
+        }
+        if verdict := result.verdict:
+            values |= {"test_score": verdict.score, "test_score_low": verdict.low, "test_score_high": verdict.high}
+            values |= {f"test_score_{name}": baseline.score for name, baseline in verdict.baselines.items()}
+        options, summary = asdict(result.options), "\n".join(result.summary())
+        self._study.log(
+            labels={
+                "best_trial": result.best_trial.number,
+                "verdict": verdict_in_words(verdict),
+                **{f"best.{name}": options[name] for name in result.searched},
+                "mlflow.note.content": "\n".join(f"    {line}" for line in result.summary())[:5000],  # a code block
+            },
+            points=[(key, value, len(result.trials)) for key, value in values.items()],
+            files={"summary.txt": f"{summary}\n".encode()},
+        )
+
+
+def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections become dotted keys, one level deep: below that, keys may be users' text."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
+    return flat

@@ -1,0 +1,56 @@
+"""Training a finished study's recipe on all its rows, or on new ones."""
+
+from functools import partial
+from typing import Any
+
+from gbmtune.engine.threads import thread_count
+from gbmtune.errors import GbmtuneError, InputError
+from gbmtune.model import Model
+from gbmtune.recipe import refit_config
+from gbmtune.recording import Recorder
+from gbmtune.report.screen import Screen
+from gbmtune.tracking.best import load_recipe
+from gbmtune.tracking.store import Store
+from gbmtune.tuning.finish import fit_recipe, ingredient
+from gbmtune.tuning.problem import with_test_data
+from gbmtune.tuning.search import Search
+from gbmtune.tuning.trial import raise_if_set
+from gbmtune.tuning.workers import patiently, stoppable_pool
+from gbmtune.workflow import path_or_rows, prepare_problem, start_workers
+
+ALIAS = "refit"
+
+
+def refit(
+    study: str | None = None, data: Any = None, *, threads: int | None = None, quiet: bool = False, **read_options: Any
+) -> Model:
+    """Train the study's winning recipe on every row of `data`, by default the study's own table with its test rows.
+
+    The model is registered under the alias `refit`. No rows are left to score it on, and `best` does not move.
+    """
+    screen = Screen(quiet)
+    study, stored = load_recipe(study)
+    if data is None and stored["from_memory"]:
+        raise InputError(f"The study {study!r} was tuned on a table in memory, so pass the data to refit it on.")
+    path, rows = path_or_rows(data)
+    config, weights = refit_config(stored, study=study, data=path, threads=threads, **read_options)
+    if data is None and config.test_data:
+        rows = with_test_data(config)
+    problem = prepare_problem(config.model_copy(update={"test_data": None}), screen, rows)
+
+    # The members are validated on these rows first: that sets their rounds, and any threshold, for this table.
+    search = Search(problem)
+    with start_workers(problem) as submit:
+        for result in search.run(submit):
+            if result and result.trial.error:
+                raise GbmtuneError(f"The recipe failed on these rows: {result.trial.error}")
+    recipe = [ingredient(search, search.trials[number], weight) for number, weight in enumerate(weights)]
+    with stoppable_pool(1) as (pool, stop):
+        check = partial(raise_if_set, stop)
+        model = patiently(pool.submit(fit_recipe, problem, recipe, thread_count(config.threads), check))
+
+    with Recorder.open(Store.current(), problem, screen, title=f"{study} {ALIAS}") as recorder:
+        version = recorder.publish_unscored(model.to_bytes(), stored, ALIAS)
+    screen.say(f"Registered as version {version} of {study}, with the alias {ALIAS}. No test rows have scored it.")
+    screen.say(f'Reload:  gbmtune.load_best("{study}", alias="{ALIAS}").predict(table)')
+    return model

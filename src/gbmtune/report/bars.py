@@ -1,0 +1,77 @@
+"""Bar charts, drawn with Pillow: every trial gets one, and matplotlib would take ten times as long over it."""
+
+import io
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from importlib.metadata import distribution
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from gbmtune.explain import Importance
+from gbmtune.report.text import number, printable
+
+_MOST_BARS = 20
+_WIDTH, _MARGIN, _GAP, _ROW, _TOP, _VALUE_WIDTH = 800, 20, 10, 26, 72, 90
+# One byte a pixel compresses quickest. The palette runs from white to black, but for the bars' colour at its end.
+_INK, _BAR = 254, 255
+_PALETTE = [255 - level for level in range(_BAR) for _ in "rgb"] + [110, 165, 215]
+
+
+def importance_png(importance: Importance, title: str) -> bytes:
+    caption = f"How much worse the validation {importance.metric} gets when a column is shuffled, ± one deviation"
+    return bars_png(title, caption, importance.columns, importance.mean, importance.std)
+
+
+def bars_png(
+    title: str, caption: str, names: Sequence[str], values: np.ndarray, spreads: np.ndarray | None = None
+) -> bytes:
+    """The largest values as horizontal bars, with a whisker for each spread."""
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    order = np.argsort(-values, kind="stable")[:_MOST_BARS]
+    if len(order) < len(names):
+        title += f" (the leading {len(order)} of {len(names)})"
+    labels = [_text(printable(names[index], 36), 14) for index in order]
+    values = values[order]
+    spreads = np.zeros(len(order)) if spreads is None else np.nan_to_num(spreads[order], posinf=0)
+
+    left = _MARGIN + max((label.width for label in labels), default=0) + _GAP
+    low, high = (values - spreads).min(initial=0), (values + spreads).max(initial=0)
+    scale = max(_WIDTH - _MARGIN - _VALUE_WIDTH - left, _GAP) / ((high - low) or 1)
+
+    def x(value: float) -> int:
+        return round(left + (value - low) * scale)
+
+    bottom = _TOP + _ROW * len(order)
+    image = Image.new("L", (_WIDTH, bottom + _MARGIN))
+    draw = ImageDraw.Draw(image)
+    image.paste(_INK, (_MARGIN, 14), _text(printable(title, 80), 17))
+    image.paste(_INK * 2 // 3, (_MARGIN, 40), _text(caption, 13))
+    for row, (label, value, spread) in enumerate(zip(labels, values, spreads, strict=True)):
+        middle = _TOP + _ROW * row + _ROW // 2
+        image.paste(_INK, (left - _GAP - label.width, middle - 9), label)
+        draw.rectangle((x(min(value, 0)), middle - 9, x(max(value, 0)), middle + 9), fill=_BAR)
+        if spread:
+            draw.line((x(value - spread), middle, x(value + spread), middle), fill=_INK, width=2)
+        image.paste(_INK * 2 // 3, (x(max(value + spread, 0)) + 6, middle - 8), _text(number(float(value), 3), 13))
+    draw.line((x(0), _TOP, x(0), bottom), fill=_INK // 2)
+    image.putpalette(_PALETTE)
+    image.save(buffer := io.BytesIO(), "png", compress_level=1)
+    return buffer.getvalue()
+
+
+@lru_cache(maxsize=256)  # the column names come back in every trial
+def _text(text: str, size: int) -> Image.Image:
+    font = _font(size)
+    mask = Image.new("L", (int(font.getlength(text)) + 2, size + 6))
+    ImageDraw.Draw(mask).text((0, 0), text, fill=255, font=font)
+    return mask
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """The font of our other plots, found without importing matplotlib."""
+    return ImageFont.truetype(str(distribution("matplotlib").locate_file(_FONT_FILE)), size)
+
+
+_FONT_FILE = "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"

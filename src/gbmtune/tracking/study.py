@@ -1,0 +1,137 @@
+"""A study as an MLflow parent run, in an experiment of its name."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, RunTag, ViewType
+from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_USER
+
+from gbmtune.errors import StoreError
+from gbmtune.records import Trial, TrialFit
+from gbmtune.tracking import artifacts, queries, tags, tidy, trials
+from gbmtune.tracking.store import Store, user
+
+
+def link(base: str, experiment_id: str) -> str:
+    """The page of the study's trials in the UI that is served at `base`."""
+    return f"{base.rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+
+
+class StudyRun:
+    """The parent run with this name and key: the one there is, or a new one. The caller holds the study's lock."""
+
+    def __init__(
+        self, client: MlflowClient, store: Store, name: str, key: str, say: Callable[[str], None], title: str = ""
+    ) -> None:
+        self.client = client
+        tidy.end_dead_studies(client, store, name)
+        experiment_id = _experiment(client, store, name, say)
+        parents = queries.parent_runs(client, name)
+        for parent in parents:
+            if tidy.is_alive_elsewhere(store, parent):
+                raise StoreError(
+                    f"The study {name!r} is being run by {parent.data.tags[tags.OWNER]}. Choose another --study or, "
+                    f"if that process has died, try again in {tidy.SILENCE_SECONDS} seconds."
+                )
+        claim = {tags.OWNER: tidy.owner(), tags.HEARTBEAT: str(time.time())}
+        if same := [parent for parent in parents if parent.data.tags[tags.KEY] == key]:
+            self.run = same[0]
+            self.log(labels=claim)
+            client.update_run(self.run.info.run_id, status="RUNNING")
+            return
+        if client.search_runs([experiment_id], f"tags.`{tags.KEY}` = '{key}'", ViewType.DELETED_ONLY, 1):
+            say(f"The study {name!r} was deleted in MLflow, so it starts anew.")
+        elif parents and not title:
+            say(
+                f"The data, target, split or search differ from those of the earlier {name!r}, so this is a new study. "
+                "The earlier one stays, and its model versions still load."
+            )
+        identity = {tags.FORMAT: tags.FORMAT_VERSION, tags.STUDY: name, tags.KEY: key, MLFLOW_USER: user()}
+        self.run = client.create_run(experiment_id, tags=identity | claim, run_name=title or name)
+
+    def history(
+        self, choose: Callable[[list[Trial]], list[Trial]], say: Callable[[str], None]
+    ) -> tuple[list[Trial], dict[int, TrialFit]]:
+        """The finished trials, and the results of those that `choose` picks. Failed or damaged ones will run again."""
+        for run in list(queries.trial_runs(self.client, self.run, "attributes.status = 'FAILED'")):
+            tidy.discard_trial(self.client, run)
+        found: dict[int, tuple[Trial, str]] = {}
+        # A trial that the user has deleted still counts: the later ones were planned from it.
+        for run in queries.trial_runs(self.client, self.run, "attributes.status = 'FINISHED'", ViewType.ALL):
+            trial = Trial.from_json(run.data.tags[tags.TRIAL])
+            found[trial.number] = trial, run.info.run_id
+        fits = {}
+        for trial in choose([trial for trial, _ in found.values()]):
+            run = self.client.get_run(found[trial.number][1])
+            if fit := trials.read_fit(self.client, run):
+                fits[trial.number] = fit
+            else:
+                say(f"The files of trial {trial.number} are lost or damaged, so it runs again.")
+                tidy.discard_trial(self.client, run)
+                del found[trial.number]
+        return [trial for trial, _ in found.values()], fits
+
+    def log(
+        self,
+        *,
+        params: Mapping[str, Any] | None = None,
+        labels: Mapping[str, Any] | None = None,
+        points: Iterable[tuple[str, float, int]] = (),
+        files: Mapping[str, bytes] | None = None,
+    ) -> None:
+        """Add params, tags, metric points (key, value, step) and artifacts to the parent run."""
+        now = int(1000 * time.time())
+        self.client.log_batch(
+            self.run.info.run_id,
+            [Metric(key, value, now, step) for key, value, step in points],
+            trials.params(params or {}),
+            [RunTag(key, str(value)) for key, value in (labels or {}).items()],
+            synchronous=True,
+        )
+        if files:
+            artifacts.upload(self.client, self.run.info.artifact_uri, files)
+
+    def end(self, status: str) -> None:
+        tidy.end_run(self.client, self.run, status)
+
+    @contextmanager
+    def heartbeat(self) -> Iterator[None]:
+        """Show other machines on a shared server that the study is alive."""
+        stop = Event()
+
+        def beat() -> None:
+            while not stop.wait(tidy.HEARTBEAT_SECONDS):
+                with suppress(MlflowException):  # the next trial's record reports it
+                    self.log(labels={tags.HEARTBEAT: time.time()})
+
+        Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+
+def _experiment(client: MlflowClient, store: Store, name: str, say: Callable[[str], None]) -> str:
+    found = client.get_experiment_by_name(name)
+    if found is not None and found.lifecycle_stage == "active":
+        if tags.FORMAT not in found.tags:
+            client.set_experiment_tag(found.experiment_id, tags.FORMAT, tags.FORMAT_VERSION)
+        return found.experiment_id
+    if found is not None:
+        # A deleted experiment keeps its name, and only a live one can be renamed.
+        aside = f"{name} (deleted, {found.experiment_id})"
+        client.restore_experiment(found.experiment_id)
+        client.rename_experiment(found.experiment_id, aside)
+        client.delete_experiment(found.experiment_id)
+        say(f"The study {name!r} was deleted in MLflow, so it starts anew. The old one is in the bin as {aside!r}.")
+    location = None
+    if store.artifacts:
+        (folder := store.artifacts / store.file_name(name)).mkdir(parents=True, exist_ok=True)
+        location = folder.as_uri()
+    marks = {tags.FORMAT: tags.FORMAT_VERSION, "mlflow.experimentKind": "custom_model_development"}
+    return client.create_experiment(name, location, marks)

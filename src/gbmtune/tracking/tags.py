@@ -1,0 +1,17 @@
+"""The tags by which gbmtune finds its records. Every later release must read them, so none may change its meaning."""
+
+FORMAT = "gbmtune.format"  # on experiments and parent runs
+FORMAT_VERSION = "1"
+
+STUDY = "gbmtune.study"  # on parent runs: the study's name
+KEY = "gbmtune.key"  # on parent runs: the digest of all that decides the trials
+MAXIMIZE = "gbmtune.maximize"  # on parent runs: whether a higher score is better
+OWNER = "gbmtune.owner"  # on parent runs: who is running it
+HEARTBEAT = "gbmtune.heartbeat"  # on parent runs: when its owner was last alive, in seconds since the epoch
+
+TRIAL = "gbmtune.trial"  # on trial runs: the Trial, as JSON
+NUMBER = "trial"  # on trial runs
+STATE = "state"  # on trial runs: complete, pruned or failed
+
+FINISHED = "gbmtune.finished"  # on registered models: when the study last finished, in seconds since the epoch
+SCORED = "scored"  # on model versions: on the "test" rows, on "validation" rows, or "no"

@@ -1,0 +1,70 @@
+"""The rules that decide where a search spends its work. Their numbers are in the config.
+
+No rule reads a clock, so a study is the same on any machine and any number of threads.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from gbmtune.config import Cost, Pruning, Validation, WorkLimit
+from gbmtune.metrics import Metric
+from gbmtune.records import Trial
+
+
+def loss_of(score: float, metric: Metric) -> float:
+    """The distance from a perfect score: every metric that is maximised tops out at 1."""
+    return 1 - score if metric.maximize else score
+
+
+def fold_count(validation: Validation, rows: int) -> int:
+    if validation.folds is not None:
+        return validation.folds
+    steps = validation.folds_by_rows
+    return steps[max((least for least in steps if least <= rows), default=min(steps))]
+
+
+def work_limit(limit: WorkLimit | None, cells: int, is_start: bool) -> float | None:
+    """The most work for one fit on this many rows x features x outputs."""
+    if limit is None:
+        return None
+    return max(limit.least, limit.per_cell * cells) * (limit.start_factor if is_start else 1)
+
+
+def sampler_value(loss: float, work: float, cost: Cost | None) -> float:
+    """What the sampler minimises: the loss, raised by a fixed share for each doubling of the work."""
+    if cost is None:
+        return loss
+    return loss + abs(loss) * math.expm1(cost.weight * math.log2(1 + work / cost.free_work))
+
+
+def ranked(trials: Sequence[Trial], metric: Metric) -> list[Trial]:
+    """The complete trials, best first. Of equals, the earliest wins."""
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return sorted(complete, key=lambda trial: (loss_of(fmean(trial.fold_scores), metric), trial.number))
+
+
+@dataclass(frozen=True)
+class Hurdle:
+    """What a trial must show, after some of its folds, to go on."""
+
+    most_loss: float  # for its mean over those folds
+    shift: float  # the leader's mean score over all folds less its mean over those, to estimate a full score
+
+
+def hurdles(seen: Sequence[Trial], metric: Metric, pruning: Pruning | None) -> dict[int, Hurdle]:
+    """The hurdle after each number of folds. A trial that is level with the leader always goes on."""
+    if pruning is None or not (leaders := ranked(seen, metric)):
+        return {}
+    leader = leaders[0].fold_scores
+    found = {}
+    for folds in range(1, len(leader)):
+        rivals = [loss_of(fmean(t.fold_scores[:folds]), metric) for t in seen if len(t.fold_scores) >= folds]
+        if len(rivals) >= pruning.after:
+            keep = pruning.keep[min(folds, len(pruning.keep)) - 1]
+            lead = fmean(leader[:folds])
+            found[folds] = Hurdle(max(float(np.quantile(rivals, keep)), loss_of(lead, metric)), fmean(leader) - lead)
+    return found

@@ -1,0 +1,198 @@
+"""A study's table, read and split once: the test rows first, then the folds."""
+
+import hashlib
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gbmtune.config import Config
+from gbmtune.data.dataset import Dataset, dataset_for, make_datasets
+from gbmtune.data.read import as_table
+from gbmtune.data.roles import Roles
+from gbmtune.data.splits import Split, group_codes, make_folds, set_aside
+from gbmtune.data.study_table import load_labelled
+from gbmtune.demo import TARGETS, demo_source
+from gbmtune.engine.threads import thread_count
+from gbmtune.errors import InputError
+from gbmtune.metrics import Metric
+from gbmtune.training import Fold, check, prepare, settle, task_for
+from gbmtune.tuning.policy import fold_count
+from gbmtune.tuning.trial import Bench
+
+_ROLES = [field.name for field in fields(Roles) if field.name in Config.model_fields]
+_MOST_NAME_CHARACTERS = 120
+_NOT_IN_A_NAME = re.compile(r"[^\w.-]+")  # a name must survive `models:/NAME@best`, a search filter and a shell
+
+
+@dataclass(frozen=True)
+class Problem:
+    config: Config
+    name: str
+    from_memory: bool
+    notes: list[str]  # for the user: what was decided about the data, and what looks wrong
+    roles: Roles
+    fingerprint: str
+    rows: pl.DataFrame  # all but the test rows
+    splits: list[Split]  # of `rows`
+    bench: Bench
+    test_rows: Any  # rows set aside, the user's own file or frame, or None
+    test_groups: np.ndarray | None
+
+    @property
+    def metric(self) -> Metric:
+        return self.bench.metric
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return make_datasets(self.rows, None, self.roles)[0]
+
+    @cached_property
+    def truth(self) -> Dataset:
+        """The rows of the out-of-fold scores, in their order."""
+        return self.dataset.take(np.concatenate([valid for _, valid in self.splits]))
+
+    @cached_property
+    def train_share(self) -> float:
+        return float(np.mean([len(train) for train, _ in self.splits])) / self.rows.height
+
+    @cached_property
+    def cells(self) -> int:
+        """Rows x features x outputs in the first fold's fit."""
+        train = self.bench.folds[0].train
+        return train.matrix.size * settle(self.config.trial_options(0, {}), train)[1].outputs
+
+    def test_dataset(self, like: Dataset) -> Dataset:
+        """The test rows, encoded as these training rows were."""
+        test = dataset_for(like.schema, like.target, self.test_rows, self.roles.weight, read_options=self.config.read)
+        return replace(test, groups=self.test_groups)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that decides the trials and their test. Budgets, threads and the final model's settings do not."""
+        settings = self.config.plain()
+        data = {"fingerprint": self.fingerprint, "rows": self.rows.height}
+        if self.test_rows is not None:
+            test = self.test_dataset(self.bench.folds[0].train)
+            data |= {"test_fingerprint": _digest(test.matrix.tobytes() + test.y.tobytes()), "test_rows": len(test.y)}
+        validation = settings["validation"] | {"folds": len(self.splits)}
+        del validation["folds_by_rows"]
+        return {
+            "data": data,
+            "columns": {name: getattr(self.roles, name) for name in _ROLES},
+            "metric": self.metric.name,
+            "validation": validation,
+            **{key: settings[key] for key in ("options", "search", "seed", "importance_repeats")},
+            "gbmtune": version("gbmtune"),  # another release may grow other trees
+        }
+
+    @cached_property
+    def key(self) -> str:
+        # The order of the space's options matters, as they are drawn in that order; that of dropped columns does not.
+        columns = self.identity["columns"] | {
+            "drop": sorted(self.roles.drop),
+            "kinds": sorted(self.roles.kinds.items()),
+        }
+        identity = self.identity | {"columns": columns, "options": sorted(self.identity["options"].items())}
+        return _digest(json.dumps(identity).encode())
+
+    @property
+    def description(self) -> str:
+        folds, data = len(self.splits), self.identity["data"]
+        validation = f"in {folds} folds" if folds > 1 else f"with {len(self.splits[0][1]):,} held out to validate"
+        test = f", and {data['test_rows']:,} test rows" if "test_rows" in data else ""
+        goal = f"{'maximising' if self.metric.maximize else 'minimising'} {self.metric.name}"
+        return f"{data['rows']:,} rows {validation}{test}; {goal}"
+
+
+def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Problem:
+    """`rows` and `test_rows` are tables in memory, in place of the config's files. All bad input is refused here."""
+    threads = thread_count(config.threads)
+    source, stem, target = _source(config, rows)
+    roles = Roles(**{name: getattr(config, name) for name in _ROLES})
+    roles = replace(roles, target=target, task=task_for(config.trial_options(0, {}).loss, config.task))
+    name = _checked_name(config.study) if config.study is not None else _default_name(f"{stem}-{target}")
+    study = load_labelled(source, roles, config.read)
+    table, roles, validation = study.table, study.roles, config.validation
+
+    test_rows, test_groups = config.test_data if test_rows is None else test_rows, None
+    if test_rows is None and validation.test_fraction:
+        kept, held = set_aside(table, roles, validation.test_fraction, config.seed)
+        table, test_rows = table[kept], table[held]
+        test_groups = group_codes(test_rows, roles)
+    splits = make_folds(table, roles, fold_count(validation, table.height), validation.holdout_fraction, config.seed)
+
+    def prepared(split: Split) -> Fold:
+        return prepare(*make_datasets(table[split[0]], table[split[1]], roles), threads=max(1, threads // len(splits)))
+
+    with ThreadPoolExecutor(threads) as pool:
+        folds = list(pool.map(prepared, splits))
+    if (options := config.trial_options(0, {})).loss == "huber" and options.huber_delta is None:
+        # Left to each fit, it would differ between the folds, and so would the meaning of their scores.
+        config = Config.load(config, huber_delta=settle(options, make_datasets(table, None, roles)[0])[0].huber_delta)
+    first, *others = config.extreme_options()
+    metric = check(folds[0], first, config.metric)
+    for fold, options in [*((fold, first) for fold in folds[1:]), *((folds[0], options) for options in others)]:
+        check(fold, options, metric.name)
+
+    bench = Bench(folds, metric, config.importance_repeats)
+    problem = Problem(
+        config,
+        name,
+        rows is not None,
+        study.notes,
+        roles,
+        study.fingerprint,
+        table,
+        splits,
+        bench,
+        test_rows,
+        test_groups,
+    )
+    if test_rows is not None:  # a test target that the loss cannot score must not wait until the search is over
+        train = folds[0].train
+        settle(first, train)[1].check(problem.test_dataset(train).y, training=False)
+    return problem
+
+
+def with_test_data(config: Config) -> pl.DataFrame:
+    """The rows of the config's two files together."""
+    data, test = (as_table(source, config.read) for source in (_source(config, None)[0], config.test_data))
+    return pl.concat([data, test], how="diagonal_relaxed").select(data.columns)
+
+
+def _source(config: Config, rows: Any) -> tuple[Any, str, str]:
+    """The table's source, a word for it, and its target."""
+    if rows is None and config.data is None:
+        return demo_source(config.demo, config.seed), config.demo, config.target or TARGETS[config.demo]
+    if config.target is None:
+        raise InputError("Name the column to predict with --target (target= in Python).")
+    if rows is not None or config.data is None:
+        return rows, "table", config.target
+    return config.data, config.data.with_name(config.data.name.removesuffix(".gz") or "table").stem, config.target
+
+
+def _default_name(wanted: str) -> str:
+    name = _NOT_IN_A_NAME.sub("_", wanted).strip("_.-") or "study"
+    return (
+        name if len(name) <= _MOST_NAME_CHARACTERS else f"{name[: _MOST_NAME_CHARACTERS // 2]}-{_digest(name.encode())}"
+    )
+
+
+def _checked_name(name: str) -> str:
+    if name != _default_name(name):
+        raise InputError(
+            f"The study's name is {name!r}, but it may hold only letters and digits with _ . - between them, "
+            f"{_MOST_NAME_CHARACTERS} at most. Try {_default_name(name)!r}."
+        )
+    return name
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,126 @@
+"""One trial. This same code runs in a thread here and on a cluster's worker."""
+
+import math
+import time
+from dataclasses import asdict, dataclass, replace
+from statistics import fmean
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from gbmtune.explain import fold_importance
+from gbmtune.metrics import Metric
+from gbmtune.options import GBMOptions
+from gbmtune.records import Trial, TrialFit, TrialResult, TrialState
+from gbmtune.training import Fit, Fold, fit
+from gbmtune.tuning.policy import Hurdle, loss_of
+
+
+class Abandoned(Exception):
+    """The search no longer wants this fit."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What all trials share. It travels once to each worker."""
+
+    folds: list[Fold]
+    metric: Metric
+    importance_repeats: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What sets one trial apart."""
+
+    number: int
+    changes: dict[str, Any]
+    options: GBMOptions
+    work_limit: float | None
+    hurdles: dict[int, Hurdle]  # by the number of folds done
+
+
+def raise_if_set(stop: Event, *_: object) -> None:
+    if stop.is_set():
+        raise Abandoned
+
+
+def run_trial(bench: Bench, plan: Plan, threads: int, stop: Event) -> TrialResult:
+    """Cross-validate the plan's options. A fault comes back as a failed trial, so that the study can go on."""
+    started = time.time()
+    try:
+        return _cross_validate(bench, plan, threads, stop, started)
+    except Abandoned:
+        raise
+    except Exception as error:
+        return failure(plan, error, started)
+
+
+def warm_up(bench: Bench, options: GBMOptions) -> None:
+    """Compile, or load from disk, all that a trial runs, before several threads ask for it at once."""
+    plan = Plan(0, {}, options.updated({"rounds": 1, "tree_depth": 1}), None, {})
+    run_trial(replace(bench, folds=bench.folds[:1], importance_repeats=1), plan, 1, Event())
+
+
+def failure(plan: Plan, error: BaseException, started: float) -> TrialResult:
+    cause = f"{type(error).__name__}: {error}".splitlines()[0][:500]
+    trial = Trial(plan.number, "failed", plan.changes, started=started, seconds=time.time() - started, error=cause)
+    return TrialResult(trial, asdict(plan.options), {}, None)
+
+
+def _cross_validate(bench: Bench, plan: Plan, threads: int, stop: Event, started: float) -> TrialResult:
+    def check(*_: object) -> None:
+        raise_if_set(stop)
+
+    def fit_fold(fold: Fold, options: GBMOptions, work_limit: float | None = None) -> Fit:
+        check()
+        return fit(fold, options, metric=bench.metric.name, threads=threads, callback=check, work_limit=work_limit)
+
+    first = fit_fold(bench.folds[0], plan.options, plan.work_limit)
+    options = _within_limit(plan, first)
+    fits = [first]
+    state: TrialState = "complete"
+    shift = 0.0
+    for fold in bench.folds[1:]:
+        hurdle = plan.hurdles.get(len(fits))
+        if hurdle and loss_of(fmean(_fold_scores(fits, bench.metric)), bench.metric) > hurdle.most_loss:
+            state, shift = "pruned", hurdle.shift
+            break
+        fits.append(fit_fold(fold, options))
+
+    fold_scores = _fold_scores(fits, bench.metric)
+    importance = fold_importance(
+        first.model, bench.folds[0], bench.importance_repeats, seed=options.seed, threads=threads, callback=check
+    )
+    oof = np.concatenate([each.valid_raw for each in fits], axis=1)
+    details = TrialFit(first.model.to_bytes(), first.model.history, importance, oof)
+    trial = Trial(
+        plan.number,
+        state,
+        plan.changes,
+        rounds=options.rounds,
+        score=fmean(fold_scores) + shift,
+        fold_scores=fold_scores,
+        best_rounds=[each.model.history.best_round for each in fits],
+        work=float(first.work),
+        started=started,
+        seconds=time.time() - started,
+    )
+    scores = {name: fmean(each.model.scores.get(name, math.nan) for each in fits) for name in first.model.scores}
+    return TrialResult(trial, asdict(options), scores, details)
+
+
+def _fold_scores(fits: list[Fit], metric: Metric) -> list[float]:
+    scores = [float(each.model.scores[metric.name]) for each in fits]
+    if not all(map(math.isfinite, scores)):
+        raise ArithmeticError(f"the {metric.name} of fold {len(scores)} is {scores[-1]}")
+    return scores
+
+
+def _within_limit(plan: Plan, first: Fit) -> GBMOptions:
+    """Turn the limit on work into one on rounds, so that the logged options alone reproduce every fold."""
+    if plan.work_limit is None or first.work <= 0:
+        return plan.options
+    ran = len(first.model.history.train)
+    return plan.options.updated({"rounds": min(plan.options.rounds, max(ran, int(ran * plan.work_limit / first.work)))})

@@ -1,0 +1,161 @@
+"""A study from its table to its registered model."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+
+from gbmtune.config import Config
+from gbmtune.engine.threads import thread_count
+from gbmtune.recipe import recipe_to_dict
+from gbmtune.recording import Recorder
+from gbmtune.report.result import TuneResult
+from gbmtune.report.screen import Screen
+from gbmtune.report.text import number
+from gbmtune.tracking.store import Store
+from gbmtune.training import engine_is_cached
+from gbmtune.tuning.finish import Finish, finish, finish_seconds
+from gbmtune.tuning.problem import Problem, load_problem
+from gbmtune.tuning.search import Search
+from gbmtune.tuning.space import distributions
+from gbmtune.tuning.trial import warm_up
+from gbmtune.tuning.workers import Submit, interruptibly, thread_workers
+
+_RECORD_SECONDS = 0.05  # a generous guess for one trial
+
+
+def tune(
+    data: Any = None,
+    target: str | None = None,
+    *,
+    config: Config | str | os.PathLike[str] | None = None,
+    test_data: Any = None,
+    scheduler: Any = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> TuneResult:
+    """Tune a model on a file or a frame, record the study in MLflow, and register its final model.
+
+    `settings` are the command line's flags, such as `trials=100`, and any field of GBMOptions to hold fixed.
+    `scheduler` is a Dask scheduler's address or a `distributed.Client`. The same call continues a stopped study.
+    """
+    started = time.monotonic()
+    (path, rows), (test_path, test_rows) = path_or_rows(data), path_or_rows(test_data)
+    loaded = Config.load(config, data=path, test_data=test_path, target=target, **settings)
+    return run_study(loaded, Screen(quiet), started, scheduler, rows, test_rows)
+
+
+def run_study(
+    config: Config, screen: Screen, started: float, scheduler: Any = None, rows: Any = None, test_rows: Any = None
+) -> TuneResult:
+    deadline = started + (config.time_budget or math.inf) - config.final.reserve_seconds
+    problem = prepare_problem(config, screen, rows, test_rows)
+    with ExitStack() as workers:
+        submit = workers.enter_context(start_workers(problem, scheduler))  # may refuse, so nothing is written before
+        with _advice_on_stopping(problem, screen), Recorder.open(Store.current(), problem, screen) as recorder:
+            search = Search(problem, *recorder.history())
+            with workers:
+                _run_trials(search, submit, recorder, screen, deadline)
+            recorder.add_search(search)
+            final = finish(search, thread_count(config.threads), deadline - time.monotonic())
+            result = _result(search, final)
+            # The report belongs here: recorder.add_files({"report.html": ...}) from `problem`, `search` and `result`.
+            result = recorder.publish(result, recipe_to_dict(problem, final.recipe))
+
+    screen.say("")
+    for line in result.summary():
+        screen.say(line)
+    screen.say("")
+    screen.say(f"Browse:  {recorder.link() or f'gbmtune ui --study {problem.name}'}")
+    screen.say(f'Reload:  gbmtune.load_best("{problem.name}").predict(table)')
+    return result
+
+
+def path_or_rows(data: Any) -> tuple[Any, Any]:
+    """A path belongs in the config, and a table in memory does not."""
+    return (data, None) if isinstance(data, str | os.PathLike) else (None, data)
+
+
+def prepare_problem(config: Config, screen: Screen, rows: Any = None, test_rows: Any = None) -> Problem:
+    """Read, split and check everything, and tell the user what was decided. Nothing is written."""
+    if not engine_is_cached():
+        screen.say("Compiling the engine. This happens once, and takes a few seconds.")
+    problem = interruptibly(lambda: load_problem(config, rows, test_rows))
+    for line in [f"Study {problem.name}: {problem.description}", *problem.notes]:
+        screen.say(line)
+    interruptibly(lambda: warm_up(problem.bench, config.trial_options(0, {})))
+    return problem
+
+
+@contextmanager
+def start_workers(problem: Problem, scheduler: Any = None) -> Iterator[Submit]:
+    config = problem.config
+    if scheduler is None:
+        with thread_workers(
+            problem.bench, thread_count(config.threads), min(config.trials, config.search.lag)
+        ) as submit:
+            yield submit
+    else:
+        from gbmtune.tuning.cluster import cluster_workers, connect
+
+        with connect(scheduler) as client, cluster_workers(client, problem.bench, problem.key) as submit:
+            yield submit
+
+
+def _run_trials(search: Search, submit: Submit, recorder: Recorder, screen: Screen, deadline: float) -> None:
+    if search.trials:
+        screen.say(f"Continuing: {len(search.trials)} of {search.total} trials are done.")
+    metric, reserve = search.problem.metric.name, finish_seconds(search)
+    with screen.progress(search.total) as show:
+        for result in search.run(submit):
+            if result is not None:
+                recorder.add_trial(result, is_candidate=result.trial.number in search.fits)
+                reserve = finish_seconds(search)
+                if result.trial.error:
+                    screen.say(f"Trial {result.trial.number} failed: {result.trial.error}")
+            recorder.check()
+            best = search.candidates[:1]
+            show(len(search.trials), f"best {metric} {number(best[0].score)}" if best else "")
+            out_of_time = time.monotonic() + reserve + recorder.backlog * _RECORD_SECONDS > deadline
+            if out_of_time and best and len(search.trials) < search.total:
+                screen.say(f"The time budget ends the search after {len(search.trials)} of {search.total} trials.")
+                return
+
+
+@contextmanager
+def _advice_on_stopping(problem: Problem, screen: Screen) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        screen.say("Stopped. The finished trials are kept: run the same command again to continue.")
+        screen.say(f'The best model so far:  gbmtune.load_best("{problem.name}", alias="so-far")')
+        raise
+
+
+def _result(search: Search, final: Finish) -> TuneResult:
+    config, best = search.problem.config, search.candidates[0]
+    searched = list(distributions(config))
+    rows = []
+    for _, trial in sorted(search.trials.items()):
+        options = asdict(config.trial_options(trial.number, trial.changes))
+        facts = {"number": trial.number, "state": trial.state, "score": trial.score}
+        rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work})
+    return TuneResult(
+        study=search.problem.name,
+        model=final.model,
+        options=search.options(best),
+        searched=searched,
+        best_trial=best,
+        importance=search.fits[best.number].importance,
+        blend={each.trial.number: each.weight for each in final.recipe},
+        refitted=final.refitted,
+        verdict=final.verdict,
+        test_scores=final.test_scores,
+        trials=pl.DataFrame(rows, infer_schema_length=None, strict=False),
+        notes=search.problem.notes,
+    )
