@@ -1,0 +1,222 @@
+"""What one column is: deciding its kind from training values, and reading later values as that kind."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import polars as pl
+
+from gbmtune.data import dates, numbers, words
+from gbmtune.data.names import UNNAMED, listed
+from gbmtune.data.reading import DateOrder, Reading
+from gbmtune.data.roles import Kind
+from gbmtune.errors import InputError
+
+_MOSTLY = 0.9  # the share of readable values that makes the rest stray words
+_FEW = 12  # distinct values that are as well off as levels
+_LEAST_IDENTIFIERS = 20  # fewer rows may all differ by chance
+_MOST_RANKS = 4096
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    reason: str = ""  # why a column is ignored
+    notation: numbers.Notation | None = None  # how the training file wrote its numbers
+    date_order: DateOrder | None = None
+    keep_na: bool = False  # NA is a level
+    # The rest is learned from training rows, by `fitted`.
+    levels: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()  # of a date
+    ranks: tuple[int, ...] = ()  # integers that float64 would merge are encoded by their place among these
+
+    def fitted(self, values: pl.Series) -> "Column":
+        """This column with what its encoding needs from the (parsed) training values."""
+        if self.kind == "category":
+            levels = words.find_levels(words.count_spellings(values), words.missing_words(self.keep_na))
+            return replace(self, levels=tuple(levels))
+        if self.kind == "date":
+            distinct = values.drop_nulls().unique()
+            parts = [name for name, part in dates.PARTS.items() if name == "elapsed" or _varies(part(distinct))]
+            return replace(self, parts=tuple(parts))
+        if self.kind == "number" and values.dtype.is_integer() and numbers.is_huge(values):
+            distinct = values.drop_nulls().unique().sort()
+            return replace(self, ranks=tuple(distinct.gather_every(len(distinct) // _MOST_RANKS + 1)))
+        return self
+
+    def parse(self, values: pl.Series, reading: Reading) -> pl.Series:
+        """Values of any type as this kind. Each is read for itself, and parsing twice changes nothing."""
+        dtype = values.dtype
+        if self.kind in ("number", "time") and (dtype.is_float() or dtype.is_integer()):
+            return values
+        if dtype.is_nested() or dtype in (pl.Object, pl.Binary):
+            raise InputError(f"Column {self.name!r} should hold a {self.kind} in each row, but holds {dtype}.")
+        if self.kind == "category":
+            return values
+        if self.kind == "date" and dtype in (pl.Date, pl.Datetime):
+            return dates.as_moments(values)
+        if self.kind == "time" and dtype in (pl.Time, pl.Datetime):
+            return dates.hours_of(values if dtype == pl.Time else values.dt.time())
+        if self.kind in ("number", "boolean") and dtype == pl.Boolean:
+            return values
+        if dtype in (pl.Date, pl.Datetime, pl.Time) and values.count():
+            raise InputError(f"Column {self.name!r} should hold a {self.kind} in each row, but holds {dtype}.")
+        text = words.as_text(values)
+        parsed = self._parse_text(text, reading)
+        note_strays(words.unreadable(text, parsed), self.kind, reading)
+        return parsed
+
+    def _parse_text(self, text: pl.Series, reading: Reading) -> pl.Series:
+        if self.kind == "boolean":
+            return words.parse_booleans(text)
+        if self.kind == "time":
+            return dates.parse_times(text.str.strip_prefix("1899-12-31 "))  # a spreadsheet's day zero
+        if self.kind == "date":
+            moments, _ = dates.parse_dates(text, reading, self.date_order)
+            if moments.null_count() > text.null_count():
+                moments = moments.fill_null(dates.dates_from_numbers(text.cast(pl.Float64, strict=False)))
+            return moments
+        values, _ = numbers.parse_numbers(text, reading, self.notation, predicting=True)
+        if self.ranks and values.dtype.is_float():  # one fraction in the batch must not round the other rows
+            values = text.str.strip_chars().cast(pl.Int128, strict=False).fill_null(_whole(values))
+        if len(words.unreadable(text, values)):
+            values = values.fill_null(words.parse_booleans(text).cast(values.dtype))
+        return values
+
+    def encode(self, values: pl.Series) -> list[np.ndarray]:
+        """This column's features, from parsed values."""
+        if self.kind == "category":
+            return [self._codes.of(values)]
+        if self.kind == "date":
+            return [dates.PARTS[part](values).to_numpy() for part in self.parts]
+        if self.ranks:
+            whole, ranks = _whole(values), pl.Series(self.ranks, dtype=pl.Int128)
+            places = (ranks.search_sorted(whole, "left") + ranks.search_sorted(whole, "right")).to_numpy()
+            return [np.where(whole.is_null().to_numpy(), np.nan, places)]
+        return [(values if values.dtype.is_float() else values.cast(pl.Float64)).to_numpy()]
+
+    @cached_property
+    def _codes(self) -> words.LevelCodes:
+        return words.LevelCodes(self.levels)
+
+
+def decide(values: pl.Series, reading: Reading, kind: Kind | None = None) -> tuple[Column, pl.Series]:
+    """What a training column is, unless `kind` says so, and its values parsed as that."""
+    name = values.name
+    if kind == "ignore":
+        return Column(name, kind, "as asked"), values
+    column, parsed, strays = recognise(values, reading, kind)
+    if kind and column.kind != kind:
+        column = Column(name, kind)
+        parsed = column.parse(values, reading)
+        if values.count() and not parsed.count():
+            raise InputError(
+                f"Column {name!r} is to be a {kind}, but holds {listed(values.drop_nulls()[:3].to_list())}."
+            )
+    else:
+        note_strays(strays, column.kind, reading)
+    if column.kind == "category":
+        if not kind and _is_identifier(parsed):
+            return Column(name, "ignore", "unique to each row"), parsed
+        spellings = words.count_spellings(parsed)
+        column = replace(column, keep_na=words.na_is_level(spellings))
+        missing = words.missing_words(column.keep_na)
+        distinct = {"" if (level := spelling.strip()) in missing else level for spelling in spellings}
+        reason = "empty" if distinct <= {""} else "constant" if len(distinct) == 1 else ""
+    else:
+        reason = column.reason or _why_useless(parsed)
+    return (Column(name, "ignore", reason) if reason and not kind else column), parsed
+
+
+def recognise(values: pl.Series, reading: Reading, kind: Kind | None = None) -> tuple[Column, pl.Series, pl.Series]:
+    """The kind that the values have the look of, the values parsed as that, and the stray words among them."""
+    name, dtype = values.name, values.dtype
+    if dtype == pl.String and kind != "category":
+        return _recognise_text(values, reading, kind)
+    if dtype.is_nested() or dtype in (pl.Object, pl.Binary):
+        return Column(name, "ignore", "not one plain value a row"), values, _NO_STRAYS
+    if kind == "category" or dtype in (pl.Categorical, pl.Enum):
+        return Column(name, "category"), values, _NO_STRAYS
+    column = Column(name, _KINDS.get(dtype.base_type(), "number"))
+    return column, column.parse(values, reading), _NO_STRAYS
+
+
+_NO_STRAYS = pl.Series(dtype=pl.String)
+_KINDS: dict[object, Kind] = {pl.Boolean: "boolean", pl.Date: "date", pl.Datetime: "date", pl.Time: "time"}
+
+
+def _recognise_text(text: pl.Series, reading: Reading, kind: Kind | None) -> tuple[Column, pl.Series, pl.Series]:
+    name = text.name
+    # Listing the distinct values of a long column of numbers would cost more than parsing it.
+    numeric = text.head(20).cast(pl.Float64, strict=False).count() > 10
+    spellings = None if numeric else text.unique().drop_nulls()
+    if spellings is not None and len(spellings) <= 100 and words.is_boolean(spellings.to_list()):
+        if spellings.str.contains(r"[^\s01.]").any():
+            return Column(name, "boolean"), words.parse_booleans(text), _NO_STRAYS
+    if spellings is None or spellings.str.contains(r"\d").any():
+        if spellings is not None and kind != "number":
+            if spellings.str.contains(dates.TIME_LIKE + r"|^1899-12-31 ").sum() > len(spellings) / 2:
+                parsed = Column(name, "time")._parse_text(text, reading)
+                if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
+                    return Column(name, "time"), parsed, strays
+            dated = spellings.filter(spellings.str.contains(dates.DATE_LIKE))
+            if (
+                dated.cast(pl.Float64, strict=False).null_count()
+                > len(words.unreadable(spellings, spellings.clear(len(spellings)))) / 2
+            ):
+                parsed, order = dates.parse_dates(text, reading)
+                if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
+                    return Column(name, "date", date_order=order), parsed, strays
+        if kind or not numbers.is_code(text):
+            parsed, notation = numbers.parse_numbers(text, reading)
+            if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
+                return Column(name, "number", notation=notation), parsed, strays
+    return Column(name, "category"), text, _NO_STRAYS
+
+
+def _mostly(parsed: pl.Series, strays: pl.Series, kind: Kind | None) -> bool:
+    """Whether the values that could be parsed, and not the stray words, say what the column is."""
+    if strays.is_empty() or kind or not parsed.count():
+        return parsed.count() > 0
+    share = parsed.count() / (parsed.count() + len(strays))
+    if parsed.drop_nulls().n_unique() <= _FEW:  # 1, 2, 3 and 4+ are levels; a lone slip is not
+        return share >= 0.99 or (len(strays) == 1 and share >= _MOSTLY)
+    return share >= _MOSTLY or strays.n_unique() <= _FEW
+
+
+def note_strays(strays: pl.Series, kind: Kind, reading: Reading) -> None:
+    if len(strays):
+        reading.notes.append(
+            f"Column {strays.name!r} holds {kind}s; {len(strays):,} of its values cannot be read as one and count as "
+            f"missing: {listed(strays.unique(maintain_order=True).to_list(), 3)}."
+        )
+
+
+def _is_identifier(values: pl.Series) -> bool:
+    filled = values.count()
+    if filled < max(_LEAST_IDENTIFIERS, len(values) / 2) or values.head(1000).n_unique() < min(filled, 1000) / 3:
+        return False
+    return values.drop_nulls().n_unique() >= 0.99 * filled
+
+
+def _why_useless(values: pl.Series) -> str:
+    if not _varies(values):
+        if values.dtype.is_float():
+            values = values.fill_nan(None)
+        return "empty" if not values.count() else "" if values.has_nulls() else "constant"
+    if values.name == f"{UNNAMED}0" and values.dtype.is_integer() and values.n_unique() == len(values):
+        return "a saved row index"
+    return ""
+
+
+def _varies(values: pl.Series) -> bool:
+    low, high = values.min(), values.max()
+    return low != high and low == low  # the minimum is NaN only where every value is
+
+
+def _whole(values: pl.Series) -> pl.Series:
+    if values.dtype.is_float():
+        values = cast(pl.Series, values.cast(pl.Float64).fill_nan(None).clip(-1.7e38, 1.7e38))
+    return values.cast(pl.Int128)

@@ -1,0 +1,160 @@
+"""Labelled rows as the arrays that the engine trains on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gbmtune.data.columns import Column
+from gbmtune.data.limits import check_width
+from gbmtune.data.names import find_columns, positional_names
+from gbmtune.data.numbers import EXACT_FLOATS
+from gbmtune.data.read import filled_table
+from gbmtune.data.reading import Reading, ReadOptions
+from gbmtune.data.roles import Roles
+from gbmtune.data.schema import FLOATS, Schema
+from gbmtune.data.settle import named_columns, settle
+from gbmtune.data.sources import as_array, as_series
+from gbmtune.data.splits import group_codes, time_ranks
+from gbmtune.data.target import Target, learn_target
+from gbmtune.errors import InputError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    target: Target
+    matrix: np.ndarray  # [rows, features], as from Schema.encode
+    y: np.ndarray  # float64; the class index for classes
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None  # a code for each row's group
+    order: np.ndarray | None = None  # the rank of each row's time; equal times have equal ranks
+
+    def take(self, indices: np.ndarray) -> "Dataset":
+        optional = (None if part is None else part[indices] for part in (self.weights, self.groups, self.order))
+        return Dataset(self.schema, self.target, self.matrix[indices], self.y[indices], *optional)
+
+
+def make_datasets(
+    rows: Any,
+    valid_rows: Any,
+    roles: Roles,
+    *,
+    y: Any = None,
+    valid_y: Any = None,
+    weights: Any = None,
+    valid_weights: Any = None,
+) -> tuple[Dataset, Dataset | None]:
+    """Learn a schema from `rows` alone, and encode them and the validation rows. Rows with no target are dropped.
+
+    The target and the weights are the columns that `roles` names, unless they are given as arrays.
+    """
+    reading = Reading()
+    labels = None if y is None else as_series(str(roles.target), y)
+    array = as_array(rows)
+    has_roles = roles.drop or roles.kinds or roles.settled or len(named_columns(roles)) > 1
+    if labels is not None and not has_roles and (matrix := _as_floats(array)) is not None:
+        _check_length(labels, len(matrix), "target")
+        schema = Schema(tuple(Column(name, "number") for name in positional_names(matrix.shape[1])), positional=True)
+        target, encoded = learn_target(labels, roles, reading, verbatim=True)
+        train = _labelled_only(Dataset(schema, target, matrix, encoded, _weights(weights, len(matrix), reading)))
+    else:
+        table = filled_table(rows if array is None else array, reading, named_columns(roles))
+        if labels is not None:
+            _check_length(labels, table.height, "target")
+        if roles.settled is None:
+            table, roles, encoded = settle(table, roles, reading, labels)
+        else:
+            encoded = roles.settled.target.encode(table[roles.target] if labels is None else labels, reading)
+        weights = _weights(table[roles.weight] if weights is None and roles.weight else weights, table.height, reading)
+        train = _learn(table, roles, encoded, weights, reading, positional=array is not None)
+    reading.warn()
+    if valid_rows is None:
+        return train, None
+    return train, dataset_for(train.schema, train.target, valid_rows, roles.weight, valid_y, valid_weights)
+
+
+def dataset_for(
+    schema: Schema,
+    target: Target,
+    rows: Any,
+    weight: str | None = None,
+    y: Any = None,
+    weights: Any = None,
+    read_options: ReadOptions | None = None,
+) -> Dataset:
+    """New labelled rows under a stored schema."""
+    reading = Reading(read_options or ReadOptions())
+    if y is not None and (weight is None or weights is not None) and isinstance(rows, np.ndarray):
+        matrix = schema.encode(rows)
+    else:
+        table = schema.raw(rows, reading, (target.name, weight or target.name))
+        matrix = schema.matrix(schema.parse(table, reading), table.height)
+        if y is None:
+            y = table[find_columns([target.name], table.columns, "the target", schema.names)[0]]
+        if weights is None and weight is not None:
+            weights = table[find_columns([weight], table.columns, "the weight", schema.names)[0]]
+    labels = as_series(target.name, y)
+    _check_length(labels, len(matrix), "target")
+    encoded = target.encode(labels, reading)
+    dataset = _labelled_only(Dataset(schema, target, matrix, encoded, _weights(weights, len(matrix), reading)))
+    reading.warn()
+    return dataset
+
+
+def _learn(
+    table: pl.DataFrame, roles: Roles, y: np.ndarray, weights: np.ndarray | None, reading: Reading, positional: bool
+) -> Dataset:
+    assert roles.settled is not None
+    if not (labelled := ~np.isnan(y)).all():
+        table, y, weights = table.filter(labelled), y[labelled], None if weights is None else weights[labelled]
+    parsed = iter(values := Schema(roles.settled.columns).parse(table, reading))
+    columns = tuple(c if c.kind == "ignore" else c.fitted(next(parsed)) for c in roles.settled.columns)
+    schema = Schema(columns, positional)
+    matrix = schema.matrix(values, table.height)
+    groups, order = group_codes(table, roles), time_ranks(table, roles)
+    return _labelled_only(Dataset(schema, roles.settled.target, matrix, y, weights, groups, order))
+
+
+def _as_floats(array: np.ndarray | None) -> np.ndarray | None:
+    """An array of numbers that float64 holds exactly; a float array is neither copied nor looked at."""
+    if array is None or array.dtype.kind not in "biuf" or not array.size:
+        return None
+    check_width(array.shape[1])
+    if array.dtype.kind in "iu" and max(int(array.max()), -int(array.min())) >= EXACT_FLOATS:
+        return None
+    return array if array.dtype in FLOATS else array.astype(np.float64)
+
+
+def _check_length(values: pl.Series, rows: int, what: str) -> None:
+    if len(values) != rows:
+        raise InputError(f"There are {rows:,} rows, but {len(values):,} values for the {what}.")
+
+
+def _weights(source: Any, rows: int, reading: Reading) -> np.ndarray | None:
+    if source is None:
+        return None
+    values = source if isinstance(source, pl.Series) else as_series("weight", source)
+    _check_length(values, rows, "weight")
+    return Column(values.name, "number").parse(values, reading).cast(pl.Float64).to_numpy()
+
+
+def _labelled_only(dataset: Dataset) -> Dataset:
+    labelled = ~np.isnan(dataset.y)
+    if not labelled.any():
+        raise InputError(f"No row has a value for the target {dataset.target.name!r}.")
+    if not labelled.all():
+        dataset = dataset.take(np.flatnonzero(labelled))
+    if dataset.weights is not None:
+        check_weights(dataset.weights)
+    return dataset
+
+
+def check_weights(weights: np.ndarray) -> None:
+    bad = ~np.isfinite(weights) | (weights < 0)
+    if bad.any():
+        found = "missing" if np.isnan(value := weights[bad.argmax()]) else value
+        raise InputError(f"Weights must be finite and not negative, but {bad.sum():,} are not: the first is {found}.")
+    if not weights.any():
+        raise InputError("Every weight is zero, so there is nothing to learn from.")

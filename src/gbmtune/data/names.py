@@ -1,0 +1,67 @@
+"""Column names: making them unique, and finding the one that a user means."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from gbmtune.data.limits import check_width
+from gbmtune.data.reading import ReadOptions, how_to_set
+from gbmtune.errors import InputError
+
+UNNAMED = "Unnamed: "  # as pandas calls them, so that its frames fit a model trained on the file
+
+
+def positional_names(count: int) -> list[str]:
+    return [f"x{position}" for position in range(count)]
+
+
+def unique_names(cells: Sequence[str], options: ReadOptions) -> list[str]:
+    check_width(len(cells))
+    names = [cell or f"{UNNAMED}{position}" for position, cell in enumerate(cells)]
+    taken, repeats = set(names), Counter[str]()
+    if len(taken) == len(names):
+        return names
+    for position, name in enumerate(names):
+        if repeats[name]:
+            if options.duplicate_names == "error":
+                raise InputError(
+                    f"Columns {names.index(name) + 1} and {position + 1} are both named {name!r}. "
+                    f"Rename one, or pass {how_to_set('duplicate_names', 'rename')}."
+                )
+            while f"{name}.{repeats[name]}" in taken:
+                repeats[name] += 1
+            names[position] = f"{name}.{repeats[name]}"
+        repeats[name] += 1
+    return names
+
+
+def find_columns(wanted: Sequence[str], present: Sequence[str], what: str, others: Collection[str] = ()) -> list[str]:
+    """The table's name for each wanted column.
+
+    Letter case and spacing may differ where that leaves one candidate. `others` are known to be different columns.
+    """
+    exact = set(present)
+    if exact.issuperset(wanted):
+        return list(wanted)
+    spare: dict[str, list[str]] = {}
+    for name in exact.difference(wanted, others):
+        spare.setdefault(_loose(name), []).append(name)
+    found = [[name] if name in exact else spare.pop(_loose(name), []) for name in wanted]
+    absent = [name for name, candidates in zip(wanted, found, strict=True) if len(candidates) != 1]
+    if absent:
+        close = difflib.get_close_matches(absent[0], exact.difference(wanted, others), n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Its columns are {listed(present, 12)}."
+        raise InputError(f"The table has no column {listed(absent)} ({what}). {hint}")
+    return [candidates[0] for candidates in found]
+
+
+def listed(values: Sequence[object], most: int = 5) -> str:
+    """The first few values for a message, quoted so that control characters do not reach a terminal."""
+    shown = ", ".join(repr(value)[:60] for value in values[:most])
+    return f"{shown} and {len(values) - most:,} more" if len(values) > most else shown
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())

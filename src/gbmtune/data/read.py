@@ -1,0 +1,62 @@
+"""A table with its columns typed and its missing values null, for the user to look at."""
+
+import os
+from dataclasses import fields
+from typing import Any
+
+import polars as pl
+
+from gbmtune.data import words
+from gbmtune.data.columns import recognise
+from gbmtune.data.layout import is_empty
+from gbmtune.data.names import UNNAMED
+from gbmtune.data.reading import Reading, ReadOptions
+from gbmtune.data.sources import raw_table
+from gbmtune.errors import InputError
+
+__all__ = ["ReadOptions", "as_table", "filled_table", "read_table"]
+
+
+def read_table(path: str | os.PathLike[str], **read_options: Any) -> pl.DataFrame:
+    """Read a CSV, TSV, Parquet, Arrow, Excel or JSON Lines file. The options are the fields of ReadOptions."""
+    known = [field.name for field in fields(ReadOptions)]
+    for name in read_options:
+        if name not in known:
+            raise InputError(f"Unknown option {name!r}. The options are: {', '.join(known)}.")
+    return as_table(path, ReadOptions(**read_options))
+
+
+def as_table(source: Any, read_options: ReadOptions | None = None) -> pl.DataFrame:
+    """Type a path, frame, array or records. No value is lost: a column with stray words stays text."""
+    reading = Reading(read_options or ReadOptions())
+    table = filled_table(source, reading)
+    table = pl.DataFrame([_typed(column, reading) if column.dtype == pl.String else column for column in table])
+    reading.warn()
+    return table
+
+
+def filled_table(source: Any, reading: Reading, wanted: tuple[str, ...] = ()) -> pl.DataFrame:
+    """The raw table, without the empty rows and unnamed empty columns that spreadsheets leave."""
+    table = raw_table(source, reading, wanted)
+    if not reading.untyped:
+        return table
+    if (empty := is_empty(table)).any():
+        table = table.filter(~empty)
+    return pl.DataFrame([c for c in table if not (c.name.startswith(UNNAMED) and is_empty(c.to_frame()).all())])
+
+
+def _typed(text: pl.Series, reading: Reading) -> pl.Series:
+    column, parsed, strays = recognise(text, reading)
+    if len(strays):
+        return words.as_text(parsed).fill_null(text.set(~text.is_in(strays.implode()).fill_null(False), None))
+    if column.kind == "number":
+        return parsed
+    if column.kind == "date":
+        return parsed.cast(pl.Date) if (parsed == parsed.dt.truncate("1d")).all() else parsed
+    spellings = words.count_spellings(text)
+    if column.kind == "boolean" and words.is_true_false(spellings):
+        return parsed  # yes and no stay words: they may be labels, which must come back as written
+    tidied = {spelling: words.tidy(spelling) for spelling in spellings if spelling}
+    missing = words.missing_words(words.na_is_level(spellings) or set(tidied.values()) == {"NA"})
+    changes = {old: None if new in missing else new for old, new in tidied.items() if new != old or new in missing}
+    return text.replace({"": None} | changes)

@@ -1,0 +1,47 @@
+"""What the user says about the columns of a table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, get_args
+
+from gbmtune.errors import InputError
+
+if TYPE_CHECKING:
+    from gbmtune.data.columns import Column
+    from gbmtune.data.target import Target
+
+Task = Literal["regression", "classification"]
+Kind = Literal["number", "category", "boolean", "date", "time", "ignore"]
+Label = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Settled:
+    """What was decided on a whole table, so that no split of its rows decides otherwise."""
+
+    columns: "tuple[Column, ...]"
+    target: "Target"
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which column is predicted, and which ones are not plain inputs."""
+
+    target: str
+    drop: tuple[str, ...] = ()
+    weight: str | None = None
+    task: Task | None = None
+    positive: Label | None = None
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    group: str | None = None  # rows that share a value stay on one side of every split; not an input
+    time: str | None = None  # validation rows are always later in this column; also an input
+    settled: Settled | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "drop", (self.drop,) if isinstance(self.drop, str) else tuple(self.drop))
+        object.__setattr__(self, "kinds", dict(self.kinds or {}))
+        if self.task not in (None, *get_args(Task)):
+            raise InputError(f"The task is {self.task!r}, but it must be regression or classification.")
+        for name, kind in self.kinds.items():
+            if kind not in get_args(Kind):
+                raise InputError(f"Column {name!r} is given kind {kind!r}. The kinds are: {', '.join(get_args(Kind))}.")

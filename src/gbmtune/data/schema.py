@@ -1,0 +1,125 @@
+"""The schema that a model stores: what each input column is, and how rows become a matrix of features."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from pydantic import TypeAdapter
+
+from gbmtune.data.columns import Column
+from gbmtune.data.dates import PARTS
+from gbmtune.data.limits import check_memory
+from gbmtune.data.names import find_columns, listed
+from gbmtune.data.reading import Reading
+from gbmtune.data.sources import as_array, raw_table
+from gbmtune.errors import InputError
+
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+class Feature(NamedTuple):
+    name: str
+    column: str
+    levels: int  # 0 for a numeric feature; otherwise its values are the codes 0 .. levels - 1
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]  # every candidate input, the ignored ones included
+    positional: bool = False  # learned from an array, so the names are ours and not the user's
+
+    @cached_property
+    def inputs(self) -> tuple[Column, ...]:
+        """The columns that a prediction needs."""
+        return tuple(column for column in self.columns if column.kind != "ignore")
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        return tuple(
+            Feature(f"{column.name} ({part})" if part else column.name, column.name, len(column.levels))
+            for column in self.inputs
+            for part in column.parts or ("",)
+        )
+
+    @cached_property
+    def _plain_width(self) -> int:
+        """The width of a float array that is its own encoding, or -1."""
+        plain = all(column.kind == "number" and not column.ranks for column in self.inputs)
+        return len(self.inputs) if plain else -1
+
+    def encode(self, source: Any) -> np.ndarray:
+        """Raw rows as a float matrix [rows, features], where NaN is missing. It may be the caller's own array."""
+        if type(source) is np.ndarray and source.shape[1:] == (self._plain_width,) and source.dtype in FLOATS:
+            return source
+        reading = Reading()
+        table = self.raw(source, reading)
+        matrix = self.matrix(self.parse(table, reading), table.height)
+        reading.warn()
+        return matrix
+
+    def raw(self, source: Any, reading: Reading, also: tuple[str, ...] = ()) -> pl.DataFrame:
+        """The source as a frame; columns without names get the schema's, by position."""
+        array = as_array(source)
+        table = raw_table(source if array is None else array, reading, self.names.union(also) if also else self.names)
+        if array is None and not (self.positional and self.names.isdisjoint(table.columns)):
+            return table
+        for columns in (self.inputs, self.columns):
+            if table.width == len(columns):
+                return pl.DataFrame([values.alias(c.name) for values, c in zip(table, columns, strict=True)])
+        names = [column.name for column in self.columns]
+        raise InputError(f"The rows have {table.width} columns, but the model takes {len(names)}: {listed(names)}.")
+
+    def parse(self, table: pl.DataFrame, reading: Reading) -> list[pl.Series]:
+        """The values of each input column, read as its kind."""
+        names = find_columns([c.name for c in self.inputs], table.columns, "the model needs it", self.names)
+        return [c.parse(table.get_column(name), reading) for c, name in zip(self.inputs, names, strict=True)]
+
+    def matrix(self, parsed: Iterable[pl.Series], height: int) -> np.ndarray:
+        check_memory(8 * height * len(self.features), f"A table of {height:,} rows and {len(self.features):,} features")
+        matrix = np.empty((len(self.features), height))
+        features = (f for column, values in zip(self.inputs, parsed, strict=True) for f in column.encode(values))
+        for position, feature in enumerate(features):
+            matrix[position] = feature
+        return matrix.T
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(column.name for column in self.columns)
+
+    def describe(self) -> list[str]:
+        """One line for each kind of column."""
+        groups: dict[str, list[str]] = {}
+        for column in sorted(self.columns, key=lambda column: column.kind == "ignore"):
+            heading = f"Left out ({column.reason})" if column.kind == "ignore" else f"{column.kind.title()} columns"
+            groups.setdefault(heading, []).append(column.name)
+        return [f"{heading}: {listed(names, 12)}" for heading, names in groups.items()]
+
+    def to_dict(self) -> dict[str, Any]:
+        return _validator().dump_python(self, mode="json", exclude_defaults=True)
+
+    @staticmethod
+    def from_dict(stored: Any) -> "Schema":
+        """The inverse of to_dict; raises ValueError for anything that to_dict cannot have written."""
+        schema = _validator().validate_python(stored)
+        if len(schema.names) != len(schema.columns):
+            raise ValueError("two columns have one name")
+        for column in schema.columns:
+            sound = (
+                bool(column.parts) == (column.kind == "date")
+                and PARTS.keys() >= set(column.parts)
+                and (not column.levels or column.kind == "category")
+                and len(set(column.levels)) == len(column.levels)
+                and (not column.ranks or (column.kind == "number" and max(map(abs, column.ranks)) < 2**127))
+                and list(column.ranks) == sorted(column.ranks)
+            )
+            if not sound:
+                raise ValueError(f"column {column.name!r} contradicts its kind")
+        return schema
+
+
+@cache
+def _validator() -> TypeAdapter[Schema]:
+    return TypeAdapter(Schema)

@@ -1,0 +1,75 @@
+"""The table of a study: read, decided on and checked once, before any split."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gbmtune.data import words
+from gbmtune.data.dataset import check_weights, make_datasets
+from gbmtune.data.leaks import suspicious_columns
+from gbmtune.data.numbers import is_huge
+from gbmtune.data.read import filled_table
+from gbmtune.data.reading import Reading, ReadOptions
+from gbmtune.data.roles import Roles
+from gbmtune.data.schema import Schema
+from gbmtune.data.settle import named_columns, settle
+from gbmtune.data.splits import time_ranks
+
+_LEAK_CELLS = 400_000  # rows times columns in the sample that is searched for leaks
+
+
+@dataclass(frozen=True)
+class StudyTable:
+    table: pl.DataFrame  # the rows that have a target, with their inputs parsed
+    roles: Roles  # settled: pass these with any part of the table
+    decisions: tuple[str, ...]  # for the user: what the target and the columns were taken for
+    warnings: tuple[str, ...]  # for the user: rows and values that were not used, and possible leaks
+    fingerprint: str  # of the names, kinds and values in use, whatever file or library held them
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.decisions, *self.warnings]
+
+
+def load_labelled(source: Any, roles: Roles, read_options: ReadOptions | None = None) -> StudyTable:
+    reading = Reading(read_options or ReadOptions())
+    table, roles, y = settle(filled_table(source, reading, named_columns(roles)), roles, reading)
+    assert roles.settled is not None
+    if unlabelled := np.count_nonzero(np.isnan(y)):
+        reading.notes.append(f"Dropped {unlabelled:,} of {len(y):,} rows for having no target.")
+        table, y = table.filter(~np.isnan(y)), y[~np.isnan(y)]
+    if roles.weight is not None:
+        check_weights(table[roles.weight].cast(pl.Float64).to_numpy())
+    time_ranks(table, roles)  # refuses a bad time column now, not at the first split
+
+    size = min(table.height, int(np.clip(_LEAK_CELLS // table.width, 1000, 20_000)))
+    sample = table[np.random.default_rng(0).choice(table.height, size, replace=False)]
+    unweighted = Roles(roles.target, settled=roles.settled)
+    for name in suspicious_columns(make_datasets(sample, None, unweighted)[0]):
+        reading.notes.append(
+            f"Column {name!r} alone predicts the target almost perfectly. If it is not known at prediction, drop it."
+        )
+    schema = Schema(roles.settled.columns)
+    decisions = (roles.settled.target.describe(), *schema.describe())
+    return StudyTable(table, roles, decisions, tuple(reading.notes), _fingerprint(table, roles, schema, y))
+
+
+def _fingerprint(table: pl.DataFrame, roles: Roles, schema: Schema, y: np.ndarray) -> str:
+    """Polars' own hashes change between its versions, so the values are hashed as plain bytes."""
+    assert roles.settled is not None
+    kinds = [(column.name, column.kind) for column in schema.inputs]
+    kinds += [(name, "category") for name in named_columns(roles)[1:]]
+    digest = hashlib.sha256(json.dumps([roles.target, roles.settled.target.labels, kinds]).encode())
+    digest.update(y.astype("<f8").tobytes())
+    for name, kind in kinds:
+        values = table[name]
+        if kind == "category" or (values.dtype.is_integer() and is_huge(values)):
+            digest.update(words.as_text(values).str.strip_chars().fill_null("").str.join("\0").item().encode())
+        else:
+            numbers = values.to_physical().cast(pl.Float64).to_numpy()
+            digest.update(np.where(np.isnan(numbers), np.nan, numbers + 0.0).astype("<f8").tobytes())
+    return digest.hexdigest()[:16]

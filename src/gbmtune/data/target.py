@@ -1,0 +1,180 @@
+"""The target: numbers, or classes with their labels as the user wrote them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import TypeAdapter
+
+from gbmtune.data import words
+from gbmtune.data.columns import Column, note_strays, recognise
+from gbmtune.data.limits import MOST_CLASSES
+from gbmtune.data.names import listed
+from gbmtune.data.numbers import Notation
+from gbmtune.data.reading import Reading
+from gbmtune.data.roles import Label, Roles, Task
+from gbmtune.errors import InputError
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    labels: tuple[Label, ...] = ()  # sorted; none for regression
+    spellings: tuple[str, ...] = ()  # the labels as text: a file's TRUE is the label True
+    positive: int | None = None  # index into the labels, where there are two
+    notation: Notation | None = None
+
+    @property
+    def task(self) -> Task:
+        return "classification" if self.labels else "regression"
+
+    @cached_property
+    def classes(self) -> np.ndarray | None:
+        return np.array(self.labels) if self.labels else None
+
+    def encode(self, values: pl.Series, reading: Reading) -> np.ndarray:
+        """Float64 numbers or class indices; NaN where the row has no target."""
+        if self.labels and (isinstance(self.labels[0], str) or values.dtype != pl.String):
+            return self._class_indices(values)
+        kind: Any = "boolean" if self.labels and isinstance(self.labels[0], bool) else "number"
+        parsed = Column(self.name, kind, notation=self.notation).parse(values, reading)
+        if self.labels:
+            return self._class_indices(parsed)
+        y = parsed.cast(pl.Float64).to_numpy()
+        if np.isinf(y).any():
+            raise InputError(f"The target {self.name!r} is infinite in row {np.isinf(y).argmax() + 1:,}.")
+        return y
+
+    def _class_indices(self, values: pl.Series) -> np.ndarray:
+        y = self._codes.of(values)
+        if np.isnan(y).any():
+            unknown = words.as_text(values).filter(np.isnan(y)).drop_nulls().unique(maintain_order=True).to_list()
+            if unknown := [label for label in unknown if label.strip() not in words.MISSING_TEXT]:
+                raise InputError(
+                    f"The target {self.name!r} holds {listed(unknown)}, which the training rows do not: "
+                    f"their classes are {listed(self.labels)}."
+                )
+        return y
+
+    @cached_property
+    def _codes(self) -> words.LevelCodes:
+        return words.LevelCodes(_as_levels(self.labels))
+
+    def describe(self) -> str:
+        if not self.labels:
+            return f"Target {self.name!r}: regression"
+        positive = "" if self.positive is None else f"; the positive class is {self.labels[self.positive]!r}"
+        return f"Target {self.name!r}: {len(self.labels)} classes ({listed(self.labels)}){positive}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return _validator().dump_python(self, mode="json")
+
+    @staticmethod
+    def from_dict(stored: Any) -> "Target":
+        """The inverse of to_dict; raises ValueError for anything that to_dict cannot have written."""
+        target = _validator().validate_python(stored)
+        count = len(target.labels)
+        if count == 1 or len(set(target.labels)) != count or len(set(target.spellings)) != count:
+            raise ValueError("the target's labels are not distinct classes")
+        if target.positive not in ((0, 1) if count == 2 else (None,)):
+            raise ValueError("the positive class is not one of two classes")
+        return target
+
+
+def learn_target(
+    values: pl.Series, roles: Roles, reading: Reading, verbatim: bool = False
+) -> tuple[Target, np.ndarray]:
+    """The target that these values make, and their encoding. With `verbatim`, every distinct text is a class."""
+    name = values.name
+    if (
+        values.dtype.is_nested()
+        or values.dtype.is_temporal()
+        and values.dtype != pl.Duration
+        or values.dtype == pl.Object
+    ):
+        raise InputError(f"The target {name!r} must hold numbers or labels, but holds {values.dtype}.")
+    column, parsed, strays = recognise(values, reading, "number" if roles.task == "regression" else None)
+    if parsed.dtype.is_float():
+        parsed = parsed.fill_nan(None)
+    if not parsed.count():
+        raise InputError(f"The target {name!r} has no values.")
+    if roles.task == "regression" and column.kind != "number":
+        column, strays = Column(name, "number"), strays.clear()
+        parsed = column.parse(values, Reading())
+        if not parsed.count():
+            found = listed(values.drop_nulls().unique(maintain_order=True).to_list(), 3)
+            raise InputError(f"Regression needs numbers, but the target {name!r} holds {found}.")
+        note_strays(words.unreadable(words.as_text(values), parsed), "number", reading)
+
+    if roles.task == "regression" or (roles.task is None and column.kind == "number" and not _two_valued(parsed)):
+        if roles.positive is not None:
+            raise InputError(f"A positive class is given, but {name!r} is a regression target.")
+        note_strays(strays, "number", reading)
+        target = Target(name, notation=column.notation)
+        return target, target.encode(parsed, reading)
+
+    # A file cannot tell 1 from "1", so its numbers and booleans become such. Any other text is the label itself.
+    typed = values.dtype not in (pl.String, pl.Categorical, pl.Enum) or (
+        reading.untyped
+        and strays.is_empty()
+        and (
+            column.kind == "number" or (column.kind == "boolean" and words.is_true_false(words.count_spellings(values)))
+        )
+    )
+    if (distinct := (parsed if typed else values).drop_nulls().n_unique()) > MOST_CLASSES:
+        raise InputError(
+            f"The target {name!r} has {distinct:,} different values, but the limit is {MOST_CLASSES:,} classes. "
+            "If they are numbers, pass --task regression."
+        )
+    labels: list[Any]
+    if typed:
+        labels = parsed.drop_nulls().unique().sort().to_list()
+        first_rows = parsed.arg_unique()
+        written = dict(zip(parsed.gather(first_rows), values.gather(first_rows), strict=True))
+        spellings = [str(written[label]).strip() for label in labels]
+    else:
+        labels = spellings = _text_labels(values, reading, verbatim)
+    if len(labels) < 2:
+        raise InputError(f"The target {name!r} has only one class ({listed(labels)}), so there is nothing to learn.")
+    unsided = Target(name, tuple(labels), tuple(spellings), notation=column.notation)
+    y = unsided.encode(parsed if typed else values, reading)
+    return Target(name, unsided.labels, unsided.spellings, _positive(unsided, y, roles.positive), column.notation), y
+
+
+def _two_valued(numbers: pl.Series) -> bool:
+    return numbers.head(100).n_unique() <= 3 and numbers.drop_nulls().n_unique() == 2
+
+
+def _text_labels(values: pl.Series, reading: Reading, verbatim: bool) -> list[str]:
+    counts = words.count_spellings(values)
+    if verbatim:
+        return sorted(words.as_text(values).drop_nulls().unique())
+    levels = words.find_levels(counts, words.missing_words(words.na_is_level(counts)))
+    if reading.untyped:
+        return levels
+    # A frame's labels come back with their spaces, so that they equal the user's own column.
+    commonest = {words.tidy(spelling): spelling for spelling, _ in reversed(Counter(counts).most_common())}
+    return sorted(commonest[level] for level in levels)
+
+
+def _as_levels(labels: tuple[Label, ...]) -> list[str]:
+    return [label if isinstance(label, str) else str(label).lower().removesuffix(".0") for label in labels]
+
+
+def _positive(target: Target, y: np.ndarray, asked: Label | None) -> int | None:
+    if asked is None:
+        return int(np.count_nonzero(y == 1) <= np.count_nonzero(y == 0)) if len(target.labels) == 2 else None
+    if len(target.labels) != 2:
+        raise InputError(f"A positive class needs two classes, but {target.name!r} has {len(target.labels)}.")
+    index = target._codes.of_one(str(asked))
+    if np.isnan(index):
+        raise InputError(f"The positive class is {asked!r}, but the classes are {listed(target.labels)}.")
+    return int(index)
+
+
+@cache
+def _validator() -> TypeAdapter[Target]:
+    return TypeAdapter(Target)

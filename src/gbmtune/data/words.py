@@ -1,0 +1,164 @@
+"""Text values: the spellings of missing and of true, and which spellings are one level."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+# In a column of text only these exact spellings are missing: None, Nan, unknown and - may well be levels.
+MISSING_TEXT = frozenset(
+    ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N"]
+    + ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
+)
+# Among numbers or dates more words can only mean missing, in any letter case.
+_MISSING_VALUE = sorted(
+    {word.lower() for word in MISSING_TEXT} | {"none", "nil", "missing", "n.a.", "(null)", "-", "--", "–", "—", "."}
+)
+_TRUTH_PAIRS = "true/false yes/no t/f y/n 1/0 1.0/0.0 on/off wahr/falsch ja/nein vrai/faux oui/non"
+TRUTH = {word: not side for pair in _TRUTH_PAIRS.split() for side, word in enumerate(pair.split("/"))}
+
+_TYPOGRAPHY = str.maketrans("‘’“”–—−", "''\"\"---")
+_NUMERAL = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?")
+_MIDNIGHT = re.compile(r"[ t]00:00:00(\.0+)?$")
+_RARE_SPELLING = 0.25  # of the commonest spelling's rows; above that, letter case may carry meaning
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def unreadable(text: pl.Series, values: pl.Series) -> pl.Series:
+    """The cells of `text` that gave no value, although they do not say that it is missing."""
+    if values.null_count() == text.null_count():
+        return text.clear()
+    failed = text.filter(values.is_null()).drop_nulls()
+    spellings = failed.unique()
+    words = spellings.filter(~spellings.str.strip_chars().str.to_lowercase().is_in(_MISSING_VALUE))
+    return failed if len(words) == len(spellings) else failed.filter(failed.is_in(words.implode()))
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    """Any column as text, such that 7 and 7.0 read alike."""
+    if values.dtype.is_float():
+        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
+        values = values.dt.convert_time_zone("UTC")
+    if values.dtype == pl.Duration:
+        return as_text(values.dt.total_seconds(fractional=True))
+    return values.cast(pl.String)
+
+
+def count_spellings(values: pl.Series) -> dict[str, int]:
+    """Rows for each text exactly as it is written; nulls count as empty text."""
+    counts = Counter[str]()
+    for spelling, rows in as_text(values).alias("text").value_counts().iter_rows():
+        counts[spelling or ""] += rows
+    return counts
+
+
+def na_is_level(spellings: Iterable[str]) -> bool:
+    """Whether NA is a value here: it stands among codes such as US and DE, or the column's gaps are left empty."""
+    words = {spelling.strip() for spelling in spellings}
+    if "NA" not in words:
+        return False
+    others = words - MISSING_TEXT
+    codes = [word for word in others if 2 <= len(word) <= 5 and word.isalpha() and word.isupper()]
+    if len(codes) > len(others) / 2 and any(len(code) == 2 or code in ("EMEA", "APAC") for code in codes):
+        return not is_boolean(others)
+    return words & MISSING_TEXT == {"", "NA"} and not is_boolean(others)
+
+
+def missing_words(keep_na: bool) -> frozenset[str]:
+    return MISSING_TEXT - {"NA"} if keep_na else MISSING_TEXT
+
+
+def is_boolean(spellings: Collection[str]) -> bool:
+    if len(spellings) > 100:
+        return False
+    words = {spelling.strip().lower() for spelling in spellings if spelling.strip() not in MISSING_TEXT}
+    letters = {word for word in words if len(word) == 1 and word.isalpha()}
+    one_pair = letters <= {"t", "f"} or letters <= {"y", "n"}  # T, Y and N together are three levels
+    return one_pair and {TRUTH.get(word) for word in words} == {True, False}
+
+
+def is_true_false(spellings: Iterable[str]) -> bool:
+    """Whether these are booleans as programs write them, and not words such as yes and no."""
+    return {word.lower() for word in map(str.strip, spellings) if word not in MISSING_TEXT} == {"true", "false"}
+
+
+def parse_booleans(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars().str.to_lowercase().replace_strict(TRUTH, default=None, return_dtype=pl.Boolean)
+
+
+def find_levels(spellings: Mapping[str, int], missing: Collection[str]) -> list[str]:
+    """The sorted levels. A rare spelling that differs only as `Male.` does from `male` is not one of its own."""
+    rows = Counter[str]()
+    for spelling, count in spellings.items():
+        if (level := tidy(spelling)) not in missing:
+            rows[level] += count
+    alike: dict[str, list[str]] = {}
+    for level in rows:
+        alike.setdefault(_loose(level), []).append(level)
+    levels = []
+    for key, group in alike.items():
+        if len(group) > 1 and (key.upper() != key and len(key) > 2 or group[0].lower() in ("yes", "no")):
+            most = max(rows[level] for level in group)
+            group = [level for level in group if rows[level] > _RARE_SPELLING * most]
+        levels += group
+    return sorted(levels)
+
+
+class LevelCodes:
+    """Turns values of any type into their positions among fixed levels; NaN if missing or unseen."""
+
+    def __init__(self, levels: Collection[str]) -> None:
+        self._exact = {level: float(code) for code, level in enumerate(levels)}
+        self._loose: dict[str, float] | None = None
+        self._enum = pl.Enum(list(levels))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LevelCodes, (list(self._exact),)
+
+    def of(self, values: pl.Series) -> np.ndarray:
+        text = as_text(values)
+        if len(text) <= 100:  # a polars query costs as much as a hundred look-ups
+            return np.array([self.of_one(value) for value in text.to_list()], dtype=np.float64)
+        codes = text.cast(self._enum, strict=False).to_physical().cast(pl.Float64)
+        if codes.null_count() > text.null_count():
+            others = text.filter(codes.is_null()).drop_nulls().unique()
+            found = pl.Series([self.of_one(value) for value in others.to_list()], dtype=pl.Float64)
+            if not found.is_nan().all():
+                codes = codes.fill_null(text.replace_strict(others, found, default=None))
+        return codes.to_numpy()
+
+    def of_one(self, value: str | None) -> float:
+        if value is None:
+            return np.nan
+        if value in self._exact or (value := tidy(value)) in self._exact:
+            return self._exact[value]
+        if value in MISSING_TEXT:
+            return np.nan
+        if self._loose is None:
+            loose: dict[str, float] = {}
+            for level, code in self._exact.items():
+                key = _loose(tidy(level))
+                loose[key] = np.nan if key in loose else code  # a spelling that fits two levels is neither
+            self._loose = loose
+        return self._loose.get(_loose(value), np.nan)
+
+
+def _loose(level: str) -> str:
+    """What is left of a level after retyping it, or after a library has taken it for a number, boolean or date."""
+    if not level.isascii():
+        level = unicodedata.normalize("NFKC", level).translate(_TYPOGRAPHY)
+    key = _MIDNIGHT.sub("", level.casefold()).removesuffix(".")
+    if _NUMERAL.fullmatch(key):
+        digits = f"{Decimal(key):f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return {"true": "1", "yes": "1", "false": "0", "no": "0"}.get(key, key)
