@@ -16,6 +16,7 @@ _HOMES = {
     "load_model": "model",
     "permutation_importance": "explain",
     "read_table": "data.read",
+    "refit": "refitting",
     "train": "training",
     "tune": "workflow",
 }
