@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -64,26 +64,23 @@ def train_lightgbm(case: Case, setup: Setup, **speedups: bool) -> Predict:
     return lambda X: booster.predict(X, num_threads=setup.threads)
 
 
-def lightgbm_speedups(case: Case, setup: Setup) -> dict[str, bool]:
-    """LightGBM's quickest mode for this case, by a short trial of each: by rows or columns, quantized or not."""
+def lightgbm_modes(case: Case, setup: Setup) -> list[dict[str, bool]]:
+    """LightGBM's ways to train, quickest first by a short trial of each: by rows or columns, quantized or not."""
     import lightgbm
 
-    sample = replace(case, X=case.X[:500_000], y=case.y[:500_000])
     parameters = lightgbm_parameters(case, setup)
-    binned = lightgbm.Dataset(sample.X, sample.y, params=parameters).construct()
+    binned = lightgbm.Dataset(case.X[:500_000], case.y[:500_000], params=parameters).construct()
 
-    def seconds(speedups: dict[str, bool]) -> float:
-        booster = lightgbm.Booster(parameters | speedups, binned)
-        booster.update()
-        began, rounds = time.perf_counter(), 0
-        while rounds < 2 or (rounds < 30 and time.perf_counter() - began < 0.05):
-            booster.update()
-            rounds += 1
-        return (time.perf_counter() - began) / rounds
+    def seconds(mode: dict[str, bool]) -> float:
+        booster = lightgbm.Booster(parameters | mode, binned)
+        try:
+            return timed(lambda: [booster.update() for _ in range(3)], 0.0, least_runs=2)[0]
+        except lightgbm.basic.LightGBMError:
+            return np.inf
 
     quantized = {"use_quantized_grad": True, "quant_train_renew_leaf": True}
     layout = min(({"force_row_wise": True}, {"force_col_wise": True}), key=seconds)
-    return min((layout, layout | quantized), key=seconds)
+    return sorted((layout, layout | quantized), key=seconds)
 
 
 def train_xgboost(case: Case, setup: Setup) -> Predict:
@@ -115,10 +112,10 @@ def train_catboost(case: Case, setup: Setup) -> Predict:
     return lambda X: predict(X, thread_count=setup.threads)
 
 
-def timed(work: Callable[[], Any], budget: float = 0.3) -> tuple[float, Any]:
+def timed(work: Callable[[], Any], budget: float = 0.3, least_runs: int = 1) -> tuple[float, Any]:
     """The least wall time of `work`, repeated while `budget` seconds last, and its result."""
     times: list[float] = []
-    while sum(times) < budget:
+    while sum(times) < budget or len(times) < least_runs:
         began = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - began)

@@ -1,7 +1,9 @@
 """Training time against the faster of LightGBM and XGBoost, binning included."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,16 +31,21 @@ def _cases(data: Path | None, large: bool) -> Iterator[tuple[Case, int, str]]:
 
 
 def race(case: Case, setup: Setup) -> dict[str, Any]:
-    trainers = {
-        "gbmtune": libraries.train_gbmtune,
-        "lightgbm": partial(libraries.train_lightgbm, **libraries.lightgbm_speedups(case, setup)),
-        "xgboost": libraries.train_xgboost,
-    }
-    libraries.train_gbmtune(case, Setup(1, 1, 1))  # compiling is measured by itself
+    from lightgbm.basic import LightGBMError
+
     seconds, losses = {}, {}
-    for name, train in trainers.items():
-        seconds[name], predict = timed(partial(train, case, setup))
+
+    def run(name: str, train: Callable[..., Any], **mode: bool) -> None:
+        seconds[name], predict = timed(partial(train, case, setup, **mode))
         losses[name] = case.loss(predict(case.X_test))
+
+    libraries.train_gbmtune(replace(case, X=case.X[:50_000], y=case.y[:50_000]), Setup(1, 1, 1))  # compiles
+    run("gbmtune", libraries.train_gbmtune)
+    for mode in libraries.lightgbm_modes(case, setup):
+        with suppress(LightGBMError):  # its quantized mode crashes on some tables
+            run("lightgbm", libraries.train_lightgbm, **mode)
+            break
+    run("xgboost", libraries.train_xgboost)
     faster = min(("lightgbm", "xgboost"), key=seconds.__getitem__)
     return seconds | {
         "speedup": seconds[faster] / seconds["gbmtune"],

@@ -1,7 +1,7 @@
 """A matrix of features as bytes: each value is replaced by the number of its bin."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,10 +32,21 @@ class Edges:
     def counts(self) -> Array:
         return np.count_nonzero(self.table[:, :BINS] < np.inf, axis=1)
 
+    @cached_property
+    def _narrow_table(self) -> Array:
+        """Each edge rounded down to a float32, which sorts float32 values just as the edge does, twice as fast."""
+        table = aligned(self.table.shape, np.float32)
+        with np.errstate(over="ignore"):
+            table[:] = self.table
+        return np.nextafter(table, -np.inf, out=table, where=table > self.table)
+
+    def table_for(self, matrix: Array) -> Array:
+        return self._narrow_table if matrix.dtype == np.float32 else self.table
+
     def apply(self, matrix: Array, threads: int = 1) -> Array:
         """uint8 [features, padded rows]. With no features there is one row of zeros, so that kernels can read."""
         columns = aligned((max(1, len(self.sources)), row_stride(len(matrix))), np.uint8)
-        fill = partial(fill_bins, *flatten(matrix), self.sources, self.table, columns)
+        fill = partial(fill_bins, *flatten(matrix), self.sources, self.table_for(matrix), columns)
         over_ranges(fill, len(matrix), whole_tiles(_STEP_VALUES // len(columns) + 1), threads)
         return columns
 
@@ -61,7 +72,7 @@ def learn_edges(matrix: Array, threads: int = 1) -> Edges:
     def find(start: int, stop: int) -> None:
         ordered = np.array(matrix[:, start:stop].T, order="C")
         ordered.sort()
-        find_edges(ordered, np.empty((3, len(matrix))), edges[start:stop])
+        find_edges(ordered, np.empty((4, len(matrix))), edges[start:stop])
 
     over_ranges(find, len(edges), max(GROUP, _STEP_VALUES // 4 // len(matrix)), threads)
     order = np.argsort(-np.count_nonzero(edges < np.inf, axis=1), kind="stable")

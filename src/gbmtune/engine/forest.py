@@ -7,7 +7,7 @@ import numpy as np
 
 from gbmtune.engine.arrays import aligned, flatten, whole_tiles
 from gbmtune.engine.binning import Edges
-from gbmtune.engine.kernels.layout import BINS, TILE, Array
+from gbmtune.engine.kernels.layout import BINS, STEP, TILE, Array
 from gbmtune.engine.kernels.predict import add_trees, link_splits, walk_trees
 from gbmtune.engine.threads import over_ranges
 from gbmtune.options import MOST_LEAVES
@@ -54,7 +54,8 @@ class Forest:
         edges = self.used_edges
         if len(matrix) <= _FEW_ROWS:
             sums, bins = np.zeros((len(self.start), len(matrix))), np.empty(len(edges.sources), np.uint8)
-            walk_trees(self.leaves, self.starts, self.links, *flatten(matrix), edges.sources, edges.table, bins, sums)
+            table = edges.table_for(matrix)
+            walk_trees(self.leaves, self.starts, self.links, *flatten(matrix), edges.sources, table, bins, sums)
         else:
             sums = self.sums(edges.apply(matrix, threads), len(matrix), threads=threads)
         return self.to_raw(sums)
@@ -70,8 +71,8 @@ class Forest:
         def add(start: int, stop: int) -> None:
             add_trees(self.leaves, self.starts, trees, columns, start, stop, sums, np.empty(TILE, np.uint16))
 
-        step = min(_STEP_WORK // (len(self.leaves) + 32 * self.trees + 1), max(rows // (4 * threads), 4 * TILE))
-        over_ranges(add, sums.shape[1], whole_tiles(step + 1), threads)
+        step = min(_STEP_WORK // (len(self.leaves) + 32 * self.trees + 1), max(rows // (4 * threads), 2 * TILE))
+        over_ranges(add, rows + -rows % STEP, whole_tiles(step + 1), threads)
         return sums[:, :rows]
 
     def check(self, columns: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from gbmtune.engine.arrays import aligned, whole_tiles
 from gbmtune.engine.forest import Forest
 from gbmtune.engine.kernels.layout import TILE, Array
-from gbmtune.engine.kernels.shap import BRANCH, STEP, add_shapley_values
+from gbmtune.engine.kernels.shap import BRANCH, CONDITION, add_shapley_values
 from gbmtune.engine.threads import over_ranges
 from gbmtune.options import MOST_DEPTH, MOST_LEAVES
 
@@ -27,7 +27,11 @@ def shapley_values(forest: Forest, matrix: Array, threads: int = 1) -> tuple[Arr
     values = aligned((outputs, len(columns), whole_tiles(len(matrix)) + 8), np.float64)
 
     def add(start: int, stop: int) -> None:
-        scratch = np.empty(2 * MOST_LEAVES, BRANCH), np.empty(MOST_DEPTH, STEP), np.empty((MOST_DEPTH, TILE), np.uint8)
+        scratch = (
+            np.empty(2 * MOST_LEAVES, BRANCH),
+            np.empty(MOST_DEPTH, CONDITION),
+            np.empty((MOST_DEPTH, TILE), np.uint8),
+        )
         add_shapley_values(forest.leaves, forest.starts, columns, *_gauss_rules(), *scratch, values, start, stop)
 
     over_ranges(add, len(matrix), TILE, threads)

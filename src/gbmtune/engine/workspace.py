@@ -5,7 +5,7 @@ import numpy as np
 from gbmtune.engine.arrays import aligned, row_stride, whole_tiles
 from gbmtune.engine.binning import BinnedData
 from gbmtune.engine.kernels import layout
-from gbmtune.engine.kernels.layout import GROUP, GROUP_SIZE, TILE, Array, Rows, Settings, Workspace
+from gbmtune.engine.kernels.layout import GROUP, GROUP_SIZE, STEP, TILE, Array, Rows, Settings, Workspace
 from gbmtune.engine.kernels.team import SIGNALS
 from gbmtune.engine.losses import Loss, Units
 from gbmtune.errors import InputError
@@ -27,7 +27,7 @@ def make_rows(
     has_hessians = training and not (loss.plain_hessian and weights is None)
     return Rows(
         size=size,
-        stripes=np.arange(stripes + 1) * (whole_tiles(size) // TILE) // stripes * TILE,
+        stripes=np.append(np.arange(stripes) * (whole_tiles(size) // TILE) // stripes * TILE, size + -size % STEP),
         columns=columns,
         y=scaled,
         weights=np.empty(0) if weights is None else np.concatenate([weights, np.zeros(stride - size)]),

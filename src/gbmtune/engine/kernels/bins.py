@@ -7,6 +7,7 @@ from gbmtune.engine.kernels.layout import BINS, EDGE_SLOTS, TILE, Array
 from gbmtune.engine.kernels.simd import count_true, load, prefetch
 
 _VALUE_BINS = BINS - 1
+_ENOUGH_RUNS = 2048
 
 
 @inline
@@ -22,64 +23,82 @@ def _between(low: float, high: float) -> float:
 
 
 @inner
-def _weigh(values: Array, mass: Array, rows: int) -> None:
-    """Turn the counts of distinct values into claims on the bins: none above 1, and `_VALUE_BINS` in all.
+def _find_runs(ordered: Array, firsts: Array, lasts: Array, mass: Array) -> int:
+    """Cut sorted values into runs between which an edge may lie, and count their rows.
+
+    A run is one distinct value or, among many thousands of those, a few neighbours.
+    """
+    rows = distinct = 0
+    for k in range(len(ordered)):
+        rows += ordered[k] == ordered[k]
+    following = ordered[1:]
+    for k in range(rows - 1):
+        distinct += following[k] != ordered[k]
+    runs, start, length = 0, 0, max(1, distinct // _ENOUGH_RUNS)
+    while start < rows:
+        stop = min(rows, start + length)
+        last = ordered[stop - 1]
+        if last != ordered[start] and ordered[min(rows, stop + length) - 1] == last:  # a common value stands alone
+            while ordered[stop - 1] == last:
+                stop -= 1
+        else:
+            while stop < rows and ordered[stop] == last:
+                stop += 1
+        firsts[runs], lasts[runs], mass[runs] = ordered[start], ordered[stop - 1], stop - start
+        runs, start = runs + 1, stop
+    return runs
+
+
+@inner
+def _weigh(values: Array, mass: Array, reach: Array) -> None:
+    """Turn the runs' rows into claims on the bins: none above 1, and `_VALUE_BINS` in all.
 
     Half of the claim is by rows. The other half favours values that lie far apart, because plain quantiles lump
     a long tail into one bin, and that is where much of a squared error is.
     """
-    spread = 0.0
-    for k in range(1, len(values)):
-        gap = values[k] / 2 - values[k - 1] / 2
-        values[k - 1] = np.sqrt(mass[k - 1]) * np.sqrt(gap) if gap < np.inf else 0.0
-        spread += values[k - 1]
-    values[len(values) - 1] = 0.0
+    rows = spread = 0.0
+    for k in range(len(mass)):
+        gap = values[min(k + 1, len(mass) - 1)] / 2 - values[k] / 2
+        reach[k] = np.sqrt(mass[k]) * np.sqrt(gap) if gap < np.inf else 0.0
+        rows, spread = rows + mass[k], spread + reach[k]
     factor = rows / spread if spread > 1e-290 else 0.0
-    for k in range(len(values)):
-        mass[k] += values[k] * factor
+    for k in range(len(mass)):
+        mass[k] += reach[k] * factor
     full, bin_mass = -1, np.inf
-    while True:  # values that fill a bin alone leave more bins for the others
+    while True:  # runs that fill a bin alone leave more bins for the others
         heavy, light = 0, 0.0
-        for k in range(len(values)):
+        for k in range(len(mass)):
             heavy += mass[k] >= bin_mass
             light += mass[k] if mass[k] < bin_mass else 0.0
         if heavy <= full or heavy >= _VALUE_BINS:
             break
         full, bin_mass = heavy, light / (_VALUE_BINS - heavy)
-    for k in range(len(values)):
+    for k in range(len(mass)):
         mass[k] = min(1.0, mass[k] / bin_mass)
 
 
 @kernel
 def find_edges(ordered: Array, scratch: Array, edges: Array) -> None:
     """Fill `edges` [features, BINS], which holds infinity, from each feature's sorted values (NaN last)."""
-    values, mass, copy = scratch[0], scratch[1], scratch[2]
+    firsts, lasts, mass = scratch[0], scratch[1], scratch[2]
     for feature in range(len(ordered)):
-        distinct = rows = 0
-        for value in ordered[feature]:
-            if value != value:
-                break
-            if distinct == 0 or value != values[distinct - 1]:
-                values[distinct], copy[distinct], mass[distinct] = value, value, 0.0
-                distinct += 1
-            mass[distinct - 1] += 1.0
-            rows += 1
-        if distinct > _VALUE_BINS:
-            _weigh(copy[:distinct], mass[:distinct], rows)
+        runs = _find_runs(ordered[feature], firsts, lasts, mass)
+        if runs > _VALUE_BINS:
+            _weigh(firsts, mass[:runs], scratch[3])
         found, claimed = 0, 0.0
-        for k in range(distinct - 1):
+        for k in range(runs - 1):
             claimed += min(1.0, mass[k])
             ends_bin = claimed + min(1.0, mass[k + 1]) / 2 >= found + 1 or max(mass[k], mass[k + 1]) >= 1
             if ends_bin and found < min(_VALUE_BINS - 1, claimed + 0.5):
-                edges[feature, found] = _between(values[k], values[k + 1])
+                edges[feature, found] = _between(lasts[k], firsts[k + 1])
                 found += 1
 
 
 @inline
 def bin_of(value: float, edges: Array, start: int) -> int:
     """Search a feature's edges, which begin at edges.flat[start], sixteen at a time."""
-    coarse = count_true(np.float64(value) > load(edges, start + BINS, 16)) * np.uint64(16)
-    fine = count_true(np.float64(value) > load(edges, np.uint64(start) + coarse, 16))
+    coarse = count_true(value > load(edges, start + BINS, 16)) * np.uint64(16)
+    fine = count_true(value > load(edges, np.uint64(start) + coarse, 16))
     return coarse + fine + np.uint64(value == value)
 
 
@@ -88,9 +107,11 @@ def fill_bins(
     values: Array, row_step: int, column_step: int, sources: Array, edges: Array, columns: Array, start: int, stop: int
 ) -> None:
     """Bin these rows of column sources[f] by edges[f], into columns[f]. A source of -1 is skipped."""
-    rows_at_once = 64 if row_step > 1 else stop - start  # so that a row-major matrix is read from memory only once
+    rows_at_once = 128 if row_step > 1 else stop - start  # so that a row-major matrix is read from memory only once
     for first in range(start, stop, rows_at_once):
         for feature in range(len(sources)):
+            for at in range(0, rows_at_once if row_step > 1 else 0, 8):
+                prefetch(values, (first + rows_at_once) * row_step + feature * rows_at_once + at)
             if sources[feature] >= 0:
                 column = values[first * row_step + sources[feature] * column_step :]
                 bins = columns[feature, first : min(stop, first + rows_at_once)]

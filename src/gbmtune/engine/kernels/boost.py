@@ -11,7 +11,7 @@ from gbmtune.engine.kernels.sampling import draw_rows, mix
 from gbmtune.engine.kernels.split import Rules
 from gbmtune.engine.kernels.team import meet, share
 
-_BLOCK = 4 * TILE  # rows that stay in the cache from applying a tree to taking their gradients
+_BLOCK = 2 * TILE  # rows that stay in the cache from applying a tree to taking their gradients
 
 
 @inner

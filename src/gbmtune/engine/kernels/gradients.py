@@ -1,16 +1,13 @@
-"""Each loss with its derivatives, eight rows at a time. A "gradient" is negated throughout: it is the residual."""
+"""Each loss with its derivatives, many rows at a time. A "gradient" is negated throughout: it is the residual."""
 
 from typing import Any
 
 import numpy as np
 
 from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import HUBER, QUANTILE, SOFTMAX, SQUARED, TWEEDIE, Rows
+from gbmtune.engine.kernels.layout import HUBER, QUANTILE, SOFTMAX, SQUARED, STEP, TWEEDIE, Rows
 from gbmtune.engine.kernels.simd import absolute, convert, filled, lane_numbers, load, store, total, where
 from gbmtune.engine.kernels.vectormath import exp, log
-
-LANES = 8
-_SUM_LANES = 32
 
 
 @inline
@@ -47,27 +44,27 @@ def evaluate(rows: Rows, kind: int, parameter: float, stripe: int, start: int, s
     """Add these rows' weighted loss to their stripe's. For training rows, store and add up the derivatives too."""
     raw, gradients, hessians = rows.raw, rows.gradients, rows.hessians
     outputs, stride = raw.shape
-    zero = filled(load(rows.y, start, LANES), 0.0)
+    zero = filled(load(rows.y, start, STEP), 0.0)
     losses = zero
-    for at in range(start, stop, LANES):
-        y = load(rows.y, at, LANES)
-        weight = load(rows.weights, at, LANES) if rows.weights.size else zero + 1.0
-        if at + LANES > rows.size:
+    for at in range(start, stop, STEP):
+        y = load(rows.y, at, STEP)
+        weight = load(rows.weights, at, STEP) if rows.weights.size else zero + 1.0
+        if at + STEP > rows.size:
             weight = where(lane_numbers(y) >= rows.size - at, 0.0, weight)
         if kind != SOFTMAX:
-            loss, gradient, hessian = _derivatives(kind, parameter, load(raw, at, LANES), y)
+            loss, gradient, hessian = _derivatives(kind, parameter, load(raw, at, STEP), y)
             losses = losses + loss * weight
             if gradients.size:
                 store(gradients, at, convert(gradient * weight, np.float32))
             if hessians.size:
                 store(hessians, at, convert(hessian * weight, np.float32))
             continue
-        highest, own, odds = load(raw, at, LANES), zero, zero
+        highest, own, odds = load(raw, at, STEP), zero, zero
         for k in range(outputs):
-            score = load(raw, k * stride + at, LANES)
+            score = load(raw, k * stride + at, STEP)
             highest, own = where(score > highest, score, highest), where(y == k, score, own)
         for k in range(outputs):
-            term = exp(load(raw, k * stride + at, LANES) - highest)
+            term = exp(load(raw, k * stride + at, STEP) - highest)
             odds = odds + term
             if gradients.size:
                 store(gradients, k * stride + at, convert(term, np.float32))
@@ -75,16 +72,16 @@ def evaluate(rows: Rows, kind: int, parameter: float, stripe: int, start: int, s
         # All classes step at once, and one of them is redundant; the factor keeps them from overshooting together.
         inverse, damped = 1.0 / odds, weight * (outputs / (outputs - 1))
         for k in range(outputs if gradients.size else 0):
-            chance = convert(load(gradients, k * stride + at, LANES), np.float64) * inverse
+            chance = convert(load(gradients, k * stride + at, STEP), np.float64) * inverse
             store(gradients, k * stride + at, convert((where(y == k, 1.0, zero) - chance) * weight, np.float32))
             store(hessians, k * stride + at, convert(chance * (1.0 - chance) * damped, np.float32))
     rows.losses[stripe] += total(losses)
 
     for k in range(outputs if gradients.size else 0):
-        gradient_sum = hessian_sum = filled(load(gradients, start, _SUM_LANES), 0.0)
-        for at in range(k * stride + start, k * stride + stop, _SUM_LANES):
-            gradient_sum = gradient_sum + absolute(load(gradients, at, _SUM_LANES))
+        gradient_sum = hessian_sum = filled(load(gradients, start, STEP), 0.0)
+        for at in range(k * stride + start, k * stride + stop, STEP):
+            gradient_sum = gradient_sum + absolute(load(gradients, at, STEP))
             if hessians.size:
-                hessian_sum = hessian_sum + load(hessians, at, _SUM_LANES)
+                hessian_sum = hessian_sum + load(hessians, at, STEP)
         rows.magnitudes[stripe, k, 0] += total(gradient_sum)
         rows.magnitudes[stripe, k, 1] += total(hessian_sum) if hessians.size else stop - start

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from numba import njit, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 # Kernels allocate nothing, so numba's reference counting is off: its atomic counters would make threads queue.
@@ -28,14 +28,17 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def inner(function: Callable[..., Any]) -> Any:
+def inner(function: Callable[..., Any], inlined: bool = False) -> Any:
     """Compile a function that only kernels call. It is cached as a part of them."""
-    return njit(**_FLAGS, no_cpython_wrapper=True)(function)
+    dispatcher = njit(**_FLAGS, no_cpython_wrapper=True, forceinline=inlined)(function)
+    template = dispatcher.get_call_template  # left alone, numba compiles anew for each constant argument
+    dispatcher.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)
+    return dispatcher
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """As `inner`, for a few lines in a hot loop, which must not cost a call."""
-    return njit(**_FLAGS, no_cpython_wrapper=True, forceinline=True)(function)
+    return inner(function, inlined=True)
 
 
 def is_cached(dispatcher: Any) -> bool:

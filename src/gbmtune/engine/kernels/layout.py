@@ -9,7 +9,8 @@ Array = NDArray[Any]
 
 BINS = 256  # bin 0 holds missing values; values fall in bins 1 to 255
 EDGE_SLOTS = BINS + 16  # a feature's edges, padded with infinity, and then every sixteenth of them
-TILE = 256  # rows that one replay step moves; arrays of rows are padded to whole tiles
+TILE = 512  # rows that one replay step moves; arrays of rows are padded to whole tiles
+STEP = 32  # rows that other kernels take at once
 GROUP = 8  # features whose histograms lie side by side, and are searched together
 PANEL = 32  # features whose bins lie side by side for one row, and are added up together
 BIN_SIZE = 2 * GROUP  # a histogram is [group][bin][feature of the group][tally, gradient]
@@ -78,7 +79,7 @@ class Rows(NamedTuple):
     """The training rows, or the validation rows. Each stripe of rows is summed by itself, whoever works on it."""
 
     size: int
-    stripes: Array  # int64 [stripes + 1]: where each begins, at a whole tile
+    stripes: Array  # int64 [stripes + 1]: where each begins, at a whole tile; the last ends at a whole STEP
     columns: Array  # uint8 [features, padded rows]
     y: Array  # float64 [padded rows]
     weights: Array  # float64 [padded rows], or empty

@@ -12,11 +12,11 @@ from gbmtune.engine.kernels.replay import add_tree
 def add_trees(
     leaves: Array, starts: Array, trees: Array, columns: Array, start: int, stop: int, raw: Array, ids: Array
 ) -> None:
-    """Add the listed trees to raw[:, start:stop], a range of whole tiles."""
-    for first in range(start, stop, 2 * TILE):
+    """Add the listed trees to raw[:, start:stop]."""
+    for first in range(start, stop, TILE):
         for tree in trees:
             scores = raw[tree % len(raw)]
-            add_tree(leaves[starts[tree] : starts[tree + 1]], columns, first, min(stop, first + 2 * TILE), scores, ids)
+            add_tree(leaves[starts[tree] : starts[tree + 1]], columns, first, min(stop, first + TILE), scores, ids)
 
 
 @kernel

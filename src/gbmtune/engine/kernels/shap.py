@@ -11,13 +11,11 @@ The integrand is a polynomial, so Gauss's rule gives it exactly from half as man
 import numpy as np
 
 from gbmtune.engine.kernels.jit import inner, kernel
-from gbmtune.engine.kernels.layout import BINS, Array
+from gbmtune.engine.kernels.layout import BINS, STEP, Array
 from gbmtune.engine.kernels.simd import filled, load, store, where
 
-LANES = 32
-
 # What a leaf's path asks of one feature: a bin from `low` to `high`, or a missing value if `missing` is set.
-STEP = np.dtype([(name, np.int64) for name in ("feature", "low", "high", "missing")] + [("share", np.float64)])
+CONDITION = np.dtype([(name, np.int64) for name in ("feature", "low", "high", "missing")] + [("share", np.float64)])
 # Branch 2k is the left side of split k and 2k + 1 its right; branch 0 is the root. Entry k also describes leaf k.
 BRANCH = np.dtype([("above", np.int64), ("leaf_branch", np.int64), ("share", np.float64), ("leaf_cover", np.float64)])
 
@@ -74,23 +72,23 @@ def add_shapley_values(
             steps = _trace(tree, branches, leaf, path)
             for j in range(steps):
                 step = path[j]
-                for at in range(start, stop, LANES):
-                    bins = load(columns, step.feature * columns.shape[1] + at, LANES)
+                for at in range(start, stop, STEP):
+                    bins = load(columns, step.feature * columns.shape[1] + at, STEP)
                     seen = where((bins > step.low - 1) & (step.high >= bins), 1, filled(bins, 0))
                     store(inside, j * inside.shape[1] + at - start, where(bins == 0, step.missing, seen))
             order = (steps + 1) // 2
             for point in range(order):
                 t, weight = points[order, point], weights[order, point] * tree[leaf].value
-                for at in range(start, stop, LANES):
-                    product = filled(load(values, 0, LANES), weight)
+                for at in range(start, stop, STEP):
+                    product = filled(load(values, 0, STEP), weight)
                     for j in range(steps):
                         known, absent = (
-                            load(inside, j * inside.shape[1] + at - start, LANES) > 0,
+                            load(inside, j * inside.shape[1] + at - start, STEP) > 0,
                             path[j].share * (1 - t),
                         )
                         product = product * where(known, absent + t, filled(product, absent))
                     for j in range(steps):
-                        known, share = load(inside, j * inside.shape[1] + at - start, LANES) > 0, path[j].share
+                        known, share = load(inside, j * inside.shape[1] + at - start, STEP) > 0, path[j].share
                         factor = where(known, (1 - share) / (share * (1 - t) + t), filled(product, -1 / (1 - t)))
                         place = (output * features + path[j].feature) * stride + at
-                        store(values, place, load(values, place, LANES) + product * factor)
+                        store(values, place, load(values, place, STEP) + product * factor)

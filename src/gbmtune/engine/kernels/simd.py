@@ -165,6 +165,19 @@ def lane(vector: Any, at: Any) -> Any:
 
 
 @define_intrinsic
+def pick(vector: Any, places: Any) -> Any:
+    """vector[places], for as many places as the vector has lanes."""
+
+    def emit(_: Any, builder: Any, value: Any, at: Any) -> Any:
+        result = value
+        for k in map(_INT32, range(vector.lanes)):
+            result = builder.insert_element(result, builder.extract_element(value, builder.extract_element(at, k)), k)
+        return result
+
+    return vector, emit
+
+
+@define_intrinsic
 def where(mask: Any, yes: Any, no: Any) -> Any:
     """As numpy's. One of the choices may be a scalar."""
     vector = _vector_among(yes, no)
@@ -192,15 +205,25 @@ def count_true(mask: Any) -> Any:
     )
 
 
+def _fold(builder: Any, value: Any, join: Callable[[Any, Any], Any]) -> Any:
+    while (half := value.type.count // 2) > 0:
+        value = join(_shuffle(builder, value, [*range(half)]), _shuffle(builder, value, [*range(half, 2 * half)]))
+    return builder.extract_element(value, _INT32(0))
+
+
 @define_intrinsic
 def total(vector: Any) -> Any:
     """The sum of the lanes, added in a fixed order."""
+    real = isinstance(vector.dtype, types.Float)
+    return vector.dtype, lambda _, builder, value: _fold(builder, value, builder.fadd if real else builder.add)
+
+
+@define_intrinsic
+def largest(vector: Any) -> Any:
+    """The largest of some floats."""
 
     def emit(_: Any, builder: Any, value: Any) -> Any:
-        add = builder.fadd if isinstance(vector.dtype, types.Float) else builder.add
-        while (half := value.type.count // 2) > 0:
-            value = add(_shuffle(builder, value, [*range(half)]), _shuffle(builder, value, [*range(half, 2 * half)]))
-        return builder.extract_element(value, _INT32(0))
+        return _fold(builder, value, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
     return vector.dtype, emit
 

@@ -10,8 +10,10 @@ from gbmtune.engine.kernels.histogram import is_wide
 from gbmtune.engine.kernels.jit import inline, inner
 from gbmtune.engine.kernels.layout import BIN_SIZE, BINS, GROUP, GROUP_SIZE, Array
 from gbmtune.engine.kernels.sampling import NEVER
-from gbmtune.engine.kernels.simd import bits_of, convert, filled, lane, load, unzip, where
+from gbmtune.engine.kernels.simd import bits_of, convert, filled, lane, largest, load, unzip, where
 from gbmtune.engine.kernels.vectormath import to_float
+
+_NEARLY = 1 - 1e-5  # so that rounding in the quick test never hides a split, whichever were seen before
 
 
 class Rules(NamedTuple):
@@ -38,19 +40,22 @@ def _real_for(sums: Any) -> Any:
 
 
 @inline
-def _score(tally: Any, gradient: Any, direction: Any, rules: Rules, both: float, mean: float) -> Any:
-    """A split's gain, up to terms that are the same for the whole node; 0 where it is not allowed.
+def _fraction(tally: Any, gradient: Any, rules: Rules, both: float, mean: float) -> tuple[Any, Any, Any]:
+    """The left side's excess of gradient over the node's mean, and each side's Hessian.
 
-    The usual GL²/HL + GR²/HR loses its digits to the node's mean. This is the same, with that mean taken out first.
+    A split's score is excess² / (left * right). That is the usual GL²/HL + GR²/HR, up to terms that are the same for
+    the whole node, but it does not lose its digits to the mean.
     """
     left = _real(tally >> rules.count_bits if is_wide(tally) else tally) + rules.l2
-    right = both - left
-    excess = _real(gradient) - left * mean
-    score = where(excess * direction > 0.0, 0.0, excess * excess / (left * right))
-    if is_wide(tally):
-        least = rules.min_hessian + rules.l2
-        return where((left >= least) & (right >= least), score, 0.0)
-    return score
+    return _real(gradient) - left * mean, left, both - left
+
+
+@inline
+def _score(excess: Any, left: Any, right: Any, enough_rows: Any, direction: Any, rules: Rules) -> Any:
+    """0 where the split is not allowed."""
+    least = rules.min_hessian + rules.l2
+    allowed = enough_rows & (left >= least) & (right >= least) & (excess * direction <= 0.0)
+    return where(allowed, excess * excess / (left * right), 0.0)
 
 
 @inner
@@ -72,28 +77,33 @@ def search_group(
     for missing_right in range(2 if bits_of(missing_tally > 0) else 1):
         tally, gradient = (zero, zero) if missing_right else (missing_tally, missing_gradient)
         best_tally, best_gradient, best_bin, best = tally, gradient, zero, _real(zero)
+        if missing_right:
+            least = where(missing_tally > 0, least, NEVER)
         if rules.random_thresholds:  # the first threshold with a random number of rows to its left, or the last
             for bin_ in range(1, bins):
                 more_tally, more_gradient = unzip(load(histogram, start + bin_ * BIN_SIZE, BIN_SIZE))
                 tally, gradient = tally + more_tally, gradient + more_gradient
-                moves = (least > (best_tally & rules.count_mask)) & (most >= (tally & rules.count_mask))
+                moves = ((best_tally & rules.count_mask) < least) & ((tally & rules.count_mask) <= most)
                 best_tally, best_gradient = where(moves, tally, best_tally), where(moves, gradient, best_gradient)
                 best_bin = where(moves & (more_tally > 0), bin_, best_bin)
             count = best_tally & rules.count_mask
-            allowed = (least < NEVER) & (count >= rules.min_samples) & (most >= count)
-            best = where(allowed, _score(best_tally, best_gradient, direction, rules, both, mean), 0.0)
+            enough_rows = (least < NEVER) & (count >= rules.min_samples) & (count <= most)
+            excess, left, right = _fraction(best_tally, best_gradient, rules, both, mean)
+            best = _score(excess, left, right, enough_rows, direction, rules)
         else:
-            threshold = zero
+            bar = filled(best, split.score * _NEARLY)
             for bin_ in range(1, bins):
                 count = tally & rules.count_mask if is_wide(tally) else tally
-                score = where(
-                    (count >= least) & (most >= count), _score(tally, gradient, direction, rules, both, mean), 0.0
-                )
-                better = score > best
-                best, best_bin = where(better, score, best), where(better, threshold, best_bin)
-                best_tally, best_gradient = where(better, tally, best_tally), where(better, gradient, best_gradient)
+                enough_rows = (count >= least) & (count <= most)
+                excess, left, right = _fraction(tally, gradient, rules, both, mean)
+                if bits_of(enough_rows & (excess * excess > left * right * bar)):  # seldom, and with no division
+                    score = _score(excess, left, right, enough_rows, direction, rules)
+                    better = score > best
+                    best, best_bin = where(better, score, best), where(better, bin_ - 1, best_bin)
+                    best_tally, best_gradient = where(better, tally, best_tally), where(better, gradient, best_gradient)
+                    bar = filled(best, max(split.score, largest(best)) * _NEARLY)
                 more_tally, more_gradient = unzip(load(histogram, start + bin_ * BIN_SIZE, BIN_SIZE))
-                tally, gradient, threshold = tally + more_tally, gradient + more_gradient, threshold + 1
+                tally, gradient = tally + more_tally, gradient + more_gradient
         if bits_of(best > split.score):
             for member in range(GROUP):
                 if lane(best, member) > split.score:
