@@ -65,7 +65,7 @@ def main(file: Path, target: str, trials: int = 100, threads: int = 2, seed: int
     x_train, x_valid, y_train, y_valid = train_test_split(table.to_numpy(float), y, test_size=0.2, random_state=seed)
     fixed = {"objective": "l2", "metric": "rmse", "min_data_in_leaf": 8, "num_threads": 1, "verbose": -1, "seed": seed}
     train = lightgbm.Dataset(x_train, y_train, categorical_feature=text, params=fixed).construct()
-    valid = lightgbm.Dataset(x_valid, y_valid, reference=train, params=fixed).construct()
+    valid = lightgbm.Dataset(x_valid, y_valid, reference=train, categorical_feature=text, params=fixed).construct()
 
     mlflow.set_tracking_uri("sqlite:///mlflow.db")
     experiment, client, drawing = mlflow.set_experiment("glue").experiment_id, mlflow.MlflowClient(), Lock()

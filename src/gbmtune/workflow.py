@@ -12,6 +12,7 @@ import polars as pl
 
 from gbmtune.config import Config
 from gbmtune.engine.threads import thread_count
+from gbmtune.errors import StoreError
 from gbmtune.recipe import recipe_to_dict
 from gbmtune.recording import Recorder
 from gbmtune.report.result import TuneResult
@@ -57,7 +58,7 @@ def run_study(
     problem = prepare_problem(config, screen, rows, test_rows)
     with ExitStack() as workers:
         submit = workers.enter_context(start_workers(problem, scheduler))  # may refuse, so nothing is written before
-        with _advice_on_stopping(problem, screen), Recorder.open(Store.current(), problem, screen) as recorder:
+        with Recorder.open(Store.current(), problem, screen) as recorder, _advice_on_stopping(problem, screen):
             search = Search(problem, *recorder.history())
             with workers:
                 _run_trials(search, submit, recorder, screen, deadline)
@@ -135,6 +136,8 @@ def _advice_on_stopping(problem: Problem, screen: Screen) -> Iterator[None]:
         screen.say("Stopped. The finished trials are kept: run the same command again to continue.")
         screen.say(f'The best model so far:  gbmtune.load_best("{problem.name}", alias="so-far")')
         raise
+    except StoreError as error:
+        raise StoreError(f"{error} Any finished trials are kept, and the same command continues them.") from None
 
 
 def _result(search: Search, final: Finish) -> TuneResult:

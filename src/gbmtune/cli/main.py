@@ -6,7 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import typer
 
@@ -31,23 +31,26 @@ def run(*commands: Callable[..., None]) -> NoReturn:
 
     gc.set_threshold(100_000, 20, 100)  # by default, a third of the libraries' import time goes to collecting
     warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
-    signal.signal(signal.SIGTERM, _interrupt)
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> NoReturn:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
     try:
         app()
     except GbmtuneError as error:
         _complain(f"Error: {error}")
         _leave(1)
     except SystemExit as leaving:
-        _leave(leaving.code if isinstance(leaving.code, int) else 0)
+        _leave(128 + received[0] if received else leaving.code if isinstance(leaving.code, int) else 0)
     _leave(0)
 
 
 def _complain(line: str) -> None:
     print(printable(line), file=sys.stderr)
-
-
-def _interrupt(*_: Any) -> NoReturn:
-    raise KeyboardInterrupt
 
 
 def _leave(status: int) -> NoReturn:

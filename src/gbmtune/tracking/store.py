@@ -126,7 +126,7 @@ class Store:
         if self._is_full(error):
             return f"The disk is full, so nothing more can be written to {self}. Free some space."
         if "must be in the 'active' state" in text:
-            return f"The study has been deleted in MLflow ({self}). Restore it there to continue it."
+            return f"The study has been deleted in MLflow ({self}). Restore it there, or it starts anew."
         if re.search("Max retries exceeded|timeout exception|Connection refused", text):
             return f"The MLflow server at {self} does not answer. Start it, or correct MLFLOW_TRACKING_URI."
         return f"MLflow's store at {self} failed: {redacted(text.strip()).partition(chr(10))[0][:300]}"
