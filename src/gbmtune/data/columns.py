@@ -36,7 +36,7 @@ class Column:
         """This column with what its encoding needs from the (parsed) training values."""
         if self.kind == "category":
             levels = words.find_levels(words.count_spellings(values), words.missing_words(self.keep_na))
-            return replace(self, levels=tuple(levels))
+            return Column(self.name, self.kind, keep_na=self.keep_na, levels=tuple(levels))
         if self.kind == "date":
             distinct = values.drop_nulls().unique()
             parts = [name for name, part in dates.PARTS.items() if name == "elapsed" or _varies(part(distinct))]
@@ -50,6 +50,8 @@ class Column:
         """Values of any type as this kind. Each is read for itself, and parsing twice changes nothing."""
         dtype = values.dtype
         if self.kind in ("number", "time") and (dtype.is_float() or dtype.is_integer()):
+            return values
+        if self.kind == "category" and isinstance(dtype, pl.String | pl.Enum):
             return values
         if dtype.is_nested() or dtype in (pl.Object, pl.Binary):
             raise InputError(f"Column {self.name!r} should hold a {self.kind} in each row, but holds {dtype}.")
@@ -72,7 +74,7 @@ class Column:
         if self.kind == "boolean":
             return words.parse_booleans(text)
         if self.kind == "time":
-            return dates.parse_times(text.str.strip_prefix("1899-12-31 "))  # a spreadsheet's day zero
+            return dates.parse_times(text)
         if self.kind == "date":
             moments, _ = dates.parse_dates(text, reading, self.date_order)
             if moments.null_count() > text.null_count():
@@ -95,7 +97,8 @@ class Column:
             whole, ranks = _whole(values), pl.Series(self.ranks, dtype=pl.Int128)
             places = (ranks.search_sorted(whole, "left") + ranks.search_sorted(whole, "right")).to_numpy()
             return [np.where(whole.is_null().to_numpy(), np.nan, places)]
-        return [(values if values.dtype.is_float() else values.cast(pl.Float64)).to_numpy()]
+        direct = values.dtype.is_float() or (isinstance(values.dtype, pl.Int64) and not values.null_count())
+        return [(values if direct else values.cast(pl.Float64)).to_numpy()]
 
     @cached_property
     def _codes(self) -> words.LevelCodes:
@@ -120,8 +123,9 @@ def decide(values: pl.Series, reading: Reading, kind: Kind | None = None) -> tup
     if column.kind == "category":
         if not kind and _is_identifier(parsed):
             return Column(name, "ignore", "unique to each row"), parsed
+        parsed = words.as_enum(parsed)
         spellings = words.count_spellings(parsed)
-        column = replace(column, keep_na=words.na_is_level(spellings))
+        column = Column(name, "category", keep_na=words.na_is_level(spellings))
         missing = words.missing_words(column.keep_na)
         distinct = {"" if (level := spelling.strip()) in missing else level for spelling in spellings}
         reason = "empty" if distinct <= {""} else "constant" if len(distinct) == 1 else ""
@@ -133,11 +137,15 @@ def decide(values: pl.Series, reading: Reading, kind: Kind | None = None) -> tup
 def recognise(values: pl.Series, reading: Reading, kind: Kind | None = None) -> tuple[Column, pl.Series, pl.Series]:
     """The kind that the values have the look of, the values parsed as that, and the stray words among them."""
     name, dtype = values.name, values.dtype
-    if dtype == pl.String and kind != "category":
+    if isinstance(dtype, pl.Enum):
+        return Column(name, "category"), values, _NO_STRAYS
+    if kind != "category" and (dtype.is_float() or dtype.is_integer()):
+        return Column(name, "number"), values, _NO_STRAYS
+    if kind != "category" and dtype == pl.String:
         return _recognise_text(values, reading, kind)
     if dtype.is_nested() or dtype in (pl.Object, pl.Binary):
         return Column(name, "ignore", "not one plain value a row"), values, _NO_STRAYS
-    if kind == "category" or dtype in (pl.Categorical, pl.Enum):
+    if kind == "category" or dtype == pl.Categorical:
         return Column(name, "category"), values, _NO_STRAYS
     column = Column(name, _KINDS.get(dtype.base_type(), "number"))
     return column, column.parse(values, reading), _NO_STRAYS
@@ -150,29 +158,25 @@ _KINDS: dict[object, Kind] = {pl.Boolean: "boolean", pl.Date: "date", pl.Datetim
 def _recognise_text(text: pl.Series, reading: Reading, kind: Kind | None) -> tuple[Column, pl.Series, pl.Series]:
     name = text.name
     # Listing the distinct values of a long column of numbers would cost more than parsing it.
-    numeric = text.head(20).cast(pl.Float64, strict=False).count() > 10
-    spellings = None if numeric else text.unique().drop_nulls()
-    if spellings is not None and len(spellings) <= 100 and words.is_boolean(spellings.to_list()):
-        if spellings.str.contains(r"[^\s01.]").any():
+    if text.head(20).cast(pl.Float64, strict=False).count() <= 10:
+        spellings = text.unique().drop_nulls()
+        if len(spellings) <= 100 and words.is_boolean(spellings.to_list()) and spellings.str.contains("[f-yF-Y]").any():
             return Column(name, "boolean"), words.parse_booleans(text), _NO_STRAYS
-    if spellings is None or spellings.str.contains(r"\d").any():
-        if spellings is not None and kind != "number":
-            if spellings.str.contains(dates.TIME_LIKE + r"|^1899-12-31 ").sum() > len(spellings) / 2:
-                parsed = Column(name, "time")._parse_text(text, reading)
-                if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
-                    return Column(name, "time"), parsed, strays
-            dated = spellings.filter(spellings.str.contains(dates.DATE_LIKE))
-            if (
-                dated.cast(pl.Float64, strict=False).null_count()
-                > len(words.unreadable(spellings, spellings.clear(len(spellings)))) / 2
-            ):
-                parsed, order = dates.parse_dates(text, reading)
-                if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
-                    return Column(name, "date", date_order=order), parsed, strays
-        if kind or not numbers.is_code(text):
-            parsed, notation = numbers.parse_numbers(text, reading)
+        with_digits = spellings.filter(spellings.str.contains(r"\d"))
+        if with_digits.str.contains(dates.TIME_LIKE).sum() > len(with_digits) / 2:
+            parsed = dates.parse_times(text)
             if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
-                return Column(name, "number", notation=notation), parsed, strays
+                return Column(name, "time"), parsed, strays
+        if with_digits.str.contains(dates.DATE_LIKE).sum() > len(with_digits) / 2:
+            parsed, order = dates.parse_dates(text, reading)
+            if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
+                return Column(name, "date", date_order=order), parsed, strays
+        if not numbers.has_numbers(with_digits):
+            return Column(name, "category"), text, _NO_STRAYS
+    if kind or not numbers.is_code(text):
+        parsed, notation = numbers.parse_numbers(text, reading)
+        if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
+            return Column(name, "number", notation=notation), parsed, strays
     return Column(name, "category"), text, _NO_STRAYS
 
 
@@ -196,7 +200,11 @@ def note_strays(strays: pl.Series, kind: Kind, reading: Reading) -> None:
 
 def _is_identifier(values: pl.Series) -> bool:
     filled = values.count()
-    if filled < max(_LEAST_IDENTIFIERS, len(values) / 2) or values.head(1000).n_unique() < min(filled, 1000) / 3:
+    if filled < max(_LEAST_IDENTIFIERS, len(values) / 2):
+        return False
+    if isinstance(values.dtype, pl.Enum) and len(values.dtype.categories) < filled / 2:
+        return False
+    if (head := values.head(1000)).n_unique() < head.count() / 2:
         return False
     return values.drop_nulls().n_unique() >= 0.99 * filled
 

@@ -109,7 +109,8 @@ def _learn(
     assert roles.settled is not None
     if not (labelled := ~np.isnan(y)).all():
         table, y, weights = table.filter(labelled), y[labelled], None if weights is None else weights[labelled]
-    parsed = iter(values := Schema(roles.settled.columns).parse(table, reading))
+    values = Schema(roles.settled.columns).parse(table, reading)
+    parsed = iter(values)
     columns = tuple(c if c.kind == "ignore" else c.fitted(next(parsed)) for c in roles.settled.columns)
     schema = Schema(columns, positional)
     matrix = schema.matrix(values, table.height)

@@ -24,8 +24,9 @@ PARTS: dict[str, Callable[[pl.Series], pl.Series]] = {
 _MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC".split()
 _MONTH = rf"({'|'.join(_MONTHS)})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)?\.?"
 _DAY, _YEAR, _END = r"([0-9]{1,2})(?:ST|ND|RD|TH|\.)?", r"([0-9]{4}|[0-9]{2})", r"(?:,? +|T|$)"
-DATE_LIKE = rf"(?i)^\s*[0-9]{{1,4}}[-/.年][0-9]{{1,2}}|{_MONTH}[ ,/-]+[0-9]"
-TIME_LIKE = r"(?i)^\s*([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?\s*([AP]M)?\s*$"
+DATE_LIKE = rf"(?i)^\s*[0-9]{{1,4}}[-/.年] ?[0-9]{{1,2}}[-/.月]|^\s*[0-9]{{4}}-[0-9]{{2}}\s*$|{_MONTH}[ ,/-]*[0-9]"
+# A spreadsheet gives a time of day on its day zero.
+TIME_LIKE = r"(?i)^\s*(?:1899-12-3[01] )?([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?\s*([AP]M)?\s*$"
 
 # Each rewrites one way to spell a date as year-month-day and a space.
 _REWRITES = [

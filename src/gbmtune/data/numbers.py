@@ -39,7 +39,7 @@ def parse_numbers(
     """The values (integers where all are whole, null where there is no number) and the notation that they use."""
     values = text.cast(pl.Float64, strict=False)
     rest = text.filter(values.is_null()).drop_nulls().unique() if values.null_count() > text.null_count() else None
-    plain = rest is None or not rest.str.contains(_NUMBER_LIKE).any()
+    plain = rest is None or not has_numbers(rest)
     notation: Notation | None = "1,234.5" if reading.options.decimal == "." else None
     if not plain or (values.count() and not _points_are_decimal(reading, trained)):
         spellings = text.drop_nulls().unique(maintain_order=True)
@@ -47,6 +47,10 @@ def parse_numbers(
         text = text.replace_strict(spellings, rewritten, default=None, return_dtype=pl.String)
         values = text.cast(pl.Float64, strict=False)
     return _narrow(values, text), notation
+
+
+def has_numbers(text: pl.Series) -> bool:
+    return bool(text.str.contains(_NUMBER_LIKE).any())
 
 
 def _narrow(values: pl.Series, text: pl.Series) -> pl.Series:
@@ -68,7 +72,7 @@ def is_huge(values: pl.Series) -> bool:
 
 def is_code(text: pl.Series) -> bool:
     """Whether leading zeros make these digits codes, and are not a slip in one cell."""
-    zeros = text.filter(text.str.starts_with("0") | text.str.starts_with(" "))
+    zeros = text.filter(text < "1")  # sorts before 1: a leading zero, a space or a sign
     padded = zeros.filter(zeros.str.contains(r"^\s*0[0-9]+\s*$"))
     if padded.is_empty() or text.str.contains(r"[0-9][.,][0-9]").any():
         return False

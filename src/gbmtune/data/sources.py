@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -76,15 +77,17 @@ def as_series(name: str, values: Any) -> pl.Series:
     if isinstance(values, pl.Series):
         return values.alias(name)
     dtype = getattr(values, "dtype", None)
-    if str(getattr(dtype, "name", "")) == "category":
-        levels = as_series(name, values.array.categories)
-        codes = pl.Series(values.array.codes).cast(pl.Int64).replace(-1, None)
-        return as_text(levels).gather(codes).cast(pl.Categorical)
+    if type(dtype).__name__ == "CategoricalDtype":
+        coded = getattr(values, "array", values)
+        levels = coded.categories.tolist()
+        if set(map(type, levels)) - {str}:
+            levels = as_text(as_series(name, coded.categories)).to_list()
+        return _levels_then_null(tuple(levels)).gather(pl.Series(coded.codes)).alias(name)  # its missing code is -1
     if dtype is not None and not isinstance(dtype, np.dtype):  # pandas' own types
         if dtype.name.startswith(("period", "interval", "Sparse")):
             return _from_objects(name, values.tolist())
         return pl.Series(name, values)
-    array = np.asarray(values, dtype=object if dtype is None else None)
+    array = np.asarray(getattr(values, "values", values), dtype=object if dtype is None else None)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1 or array.dtype.kind == "c":
@@ -98,6 +101,11 @@ def as_series(name: str, values: Any) -> pl.Series:
     elif array.dtype.kind == "f" and array.dtype not in (np.float32, np.float64):
         array = array.astype(np.float64)
     return pl.Series(name, array)
+
+
+@lru_cache(maxsize=256)
+def _levels_then_null(levels: tuple[str, ...]) -> pl.Series:
+    return pl.Series([*levels, None], dtype=pl.Enum(list(dict.fromkeys(levels))))
 
 
 def _from_objects(name: str, values: list[Any]) -> pl.Series:

@@ -1,7 +1,7 @@
 """The target: numbers, or classes with their labels as the user wrote them."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -17,6 +17,8 @@ from gbmtune.data.numbers import Notation
 from gbmtune.data.reading import Reading
 from gbmtune.data.roles import Label, Roles, Task
 from gbmtune.errors import InputError
+
+_QUICK = (pl.Int8, pl.Int32, pl.Int64, pl.Float32, pl.Float64)  # labels of these types need not pass through text
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class Target:
         return y
 
     def _class_indices(self, values: pl.Series) -> np.ndarray:
+        if isinstance(values.dtype, _QUICK) and self.classes is not None and self.classes.dtype.kind in "if":
+            numbers = values.to_numpy()
+            places = self.classes.searchsorted(numbers).clip(max=len(self.classes) - 1)
+            if (self.classes[places] == numbers).all():
+                return places.astype(np.float64)
         y = self._codes.of(values)
         if np.isnan(y).any():
             unknown = words.as_text(values).filter(np.isnan(y)).drop_nulls().unique(maintain_order=True).to_list()
@@ -88,26 +95,17 @@ def learn_target(
     values: pl.Series, roles: Roles, reading: Reading, verbatim: bool = False
 ) -> tuple[Target, np.ndarray]:
     """The target that these values make, and their encoding. With `verbatim`, every distinct text is a class."""
-    name = values.name
-    if (
-        values.dtype.is_nested()
-        or values.dtype.is_temporal()
-        and values.dtype != pl.Duration
-        or values.dtype == pl.Object
-    ):
-        raise InputError(f"The target {name!r} must hold numbers or labels, but holds {values.dtype}.")
+    name, dtype = values.name, values.dtype
+    if dtype.is_nested() or isinstance(dtype, pl.Date | pl.Datetime | pl.Time | pl.Object | pl.Binary):
+        raise InputError(f"The target {name!r} must hold numbers or labels, but holds {dtype}.")
+    if roles.task == "regression" and isinstance(dtype, pl.Enum | pl.Categorical):
+        values = values.cast(pl.String)
     column, parsed, strays = recognise(values, reading, "number" if roles.task == "regression" else None)
-    if parsed.dtype.is_float():
-        parsed = parsed.fill_nan(None)
-    if not parsed.count():
+    if not parsed.count() or (parsed.dtype.is_float() and np.isnan(parsed.to_numpy()).all()):
         raise InputError(f"The target {name!r} has no values.")
-    if roles.task == "regression" and column.kind != "number":
-        column, strays = Column(name, "number"), strays.clear()
-        parsed = column.parse(values, Reading())
-        if not parsed.count():
-            found = listed(values.drop_nulls().unique(maintain_order=True).to_list(), 3)
-            raise InputError(f"Regression needs numbers, but the target {name!r} holds {found}.")
-        note_strays(words.unreadable(words.as_text(values), parsed), "number", reading)
+    if roles.task == "regression" and column.kind not in ("number", "boolean"):
+        found = listed(values.drop_nulls().unique(maintain_order=True).to_list(), 3)
+        raise InputError(f"Regression needs numbers, but the target {name!r} holds {found}.")
 
     if roles.task == "regression" or (roles.task is None and column.kind == "number" and not _two_valued(parsed)):
         if roles.positive is not None:
@@ -117,35 +115,42 @@ def learn_target(
         return target, target.encode(parsed, reading)
 
     # A file cannot tell 1 from "1", so its numbers and booleans become such. Any other text is the label itself.
-    typed = values.dtype not in (pl.String, pl.Categorical, pl.Enum) or (
-        reading.untyped
-        and strays.is_empty()
-        and (
-            column.kind == "number" or (column.kind == "boolean" and words.is_true_false(words.count_spellings(values)))
-        )
+    is_text = isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+    is_value = column.kind == "number" or (
+        is_text and column.kind == "boolean" and words.is_true_false(words.count_spellings(values))
     )
-    if (distinct := (parsed if typed else values).drop_nulls().n_unique()) > MOST_CLASSES:
-        raise InputError(
-            f"The target {name!r} has {distinct:,} different values, but the limit is {MOST_CLASSES:,} classes. "
-            "If they are numbers, pass --task regression."
-        )
-    labels: list[Any]
-    if typed:
-        labels = parsed.drop_nulls().unique().sort().to_list()
-        first_rows = parsed.arg_unique()
-        written = dict(zip(parsed.gather(first_rows), values.gather(first_rows), strict=True))
-        spellings = [str(written[label]).strip() for label in labels]
+    if is_text and not (reading.untyped and is_value and strays.is_empty()):
+        parsed = values
+        _check_count(name, values.n_unique() - values.has_nulls())
+        labels: list[Any] = _text_labels(values, reading, verbatim)
+        spellings = labels
     else:
-        labels = spellings = _text_labels(values, reading, verbatim)
+        distinct = parsed.unique()
+        _check_count(name, distinct.count())
+        labels = sorted({label or type(label)() for label in distinct if label is not None and label == label})
+        spellings = [str(label) for label in labels]
+        if is_text:
+            spellings = [values[(parsed == label).arg_max()].strip() for label in labels]
     if len(labels) < 2:
         raise InputError(f"The target {name!r} has only one class ({listed(labels)}), so there is nothing to learn.")
-    unsided = Target(name, tuple(labels), tuple(spellings), notation=column.notation)
-    y = unsided.encode(parsed if typed else values, reading)
-    return Target(name, unsided.labels, unsided.spellings, _positive(unsided, y, roles.positive), column.notation), y
+    target = Target(name, tuple(labels), tuple(spellings), notation=column.notation)
+    y = target.encode(parsed, reading)
+    return replace(target, positive=_positive(target, y, roles.positive)), y
+
+
+def _check_count(name: str, classes: int) -> None:
+    if classes > MOST_CLASSES:
+        raise InputError(
+            f"The target {name!r} has {classes:,} different values, but the limit is {MOST_CLASSES:,} classes. "
+            "If they are numbers, pass --task regression."
+        )
 
 
 def _two_valued(numbers: pl.Series) -> bool:
-    return numbers.head(100).n_unique() <= 3 and numbers.drop_nulls().n_unique() == 2
+    def distinct(values: pl.Series) -> int:
+        return sum(value is not None and value == value for value in values.unique().head(5))
+
+    return distinct(numbers.head(100)) <= 2 and distinct(numbers) == 2
 
 
 def _text_labels(values: pl.Series, reading: Reading, verbatim: bool) -> list[str]:

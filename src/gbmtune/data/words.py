@@ -2,10 +2,9 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -28,6 +27,7 @@ _MIDNIGHT = re.compile(r"[ t]00:00:00(\.0+)?$")
 _RARE_SPELLING = 0.25  # of the commonest spelling's rows; above that, letter case may carry meaning
 
 
+@lru_cache(maxsize=1 << 14)  # every fold and batch asks about the same levels
 def tidy(text: str) -> str:
     """Text without the differences that nobody can see."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
@@ -46,7 +46,7 @@ def unreadable(text: pl.Series, values: pl.Series) -> pl.Series:
 def as_text(values: pl.Series) -> pl.Series:
     """Any column as text, such that 7 and 7.0 read alike."""
     if values.dtype.is_float():
-        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0").replace("-0", "0")
     if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
         values = values.dt.convert_time_zone("UTC")
     if values.dtype == pl.Duration:
@@ -54,11 +54,28 @@ def as_text(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
+def as_enum(values: pl.Series) -> pl.Series:
+    """Any column as codes for its distinct texts, so that each text is looked at once."""
+    if isinstance(values.dtype, pl.Enum):
+        return values
+    text = as_text(values)
+    return text.cast(pl.Enum(text.unique().drop_nulls()))
+
+
+def _coded(values: pl.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's position in a list of texts, whose last entry is the empty text of the nulls."""
+    values = as_enum(values)
+    texts, codes = values.dtype.categories.to_list(), values.to_physical()  # type: ignore[attr-defined]
+    return (codes.fill_null(len(texts)) if codes.null_count() else codes).to_numpy(), [*texts, ""]
+
+
 def count_spellings(values: pl.Series) -> dict[str, int]:
     """Rows for each text exactly as it is written; nulls count as empty text."""
-    counts = Counter[str]()
-    for spelling, rows in as_text(values).alias("text").value_counts().iter_rows():
-        counts[spelling or ""] += rows
+    codes, texts = _coded(values)
+    counts: dict[str, int] = {}
+    for text, rows in zip(texts, np.bincount(codes).tolist(), strict=False):
+        if rows:
+            counts[text] = counts.get(text, 0) + rows
     return counts
 
 
@@ -98,16 +115,17 @@ def parse_booleans(text: pl.Series) -> pl.Series:
 
 def find_levels(spellings: Mapping[str, int], missing: Collection[str]) -> list[str]:
     """The sorted levels. A rare spelling that differs only as `Male.` does from `male` is not one of its own."""
-    rows = Counter[str]()
+    rows: dict[str, int] = {}
     for spelling, count in spellings.items():
         if (level := tidy(spelling)) not in missing:
-            rows[level] += count
+            rows[level] = rows.get(level, 0) + count
     alike: dict[str, list[str]] = {}
     for level in rows:
         alike.setdefault(_loose(level), []).append(level)
     levels = []
     for key, group in alike.items():
-        if len(group) > 1 and (key.upper() != key and len(key) > 2 or group[0].lower() in ("yes", "no")):
+        is_word = (key.upper() != key and len(key) > 2) or group[0].lower() in ("yes", "no", "true", "false")
+        if len(group) > 1 and is_word:
             most = max(rows[level] for level in group)
             group = [level for level in group if rows[level] > _RARE_SPELLING * most]
         levels += group
@@ -120,22 +138,13 @@ class LevelCodes:
     def __init__(self, levels: Collection[str]) -> None:
         self._exact = {level: float(code) for code, level in enumerate(levels)}
         self._loose: dict[str, float] | None = None
-        self._enum = pl.Enum(list(levels))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LevelCodes, (list(self._exact),)
 
     def of(self, values: pl.Series) -> np.ndarray:
-        text = as_text(values)
-        if len(text) <= 100:  # a polars query costs as much as a hundred look-ups
-            return np.array([self.of_one(value) for value in text.to_list()], dtype=np.float64)
-        codes = text.cast(self._enum, strict=False).to_physical().cast(pl.Float64)
-        if codes.null_count() > text.null_count():
-            others = text.filter(codes.is_null()).drop_nulls().unique()
-            found = pl.Series([self.of_one(value) for value in others.to_list()], dtype=pl.Float64)
-            if not found.is_nan().all():
-                codes = codes.fill_null(text.replace_strict(others, found, default=None))
-        return codes.to_numpy()
+        if len(values) <= 20:  # listing the distinct values would cost more than it saves
+            texts = (values if isinstance(values.dtype, pl.Enum) else as_text(values)).to_list()
+            return np.array([self.of_one(text) for text in texts], dtype=np.float64)
+        codes, texts = _coded(values)
+        return np.array([self.of_one(text) for text in texts]).take(codes)
 
     def of_one(self, value: str | None) -> float:
         if value is None:
@@ -153,6 +162,7 @@ class LevelCodes:
         return self._loose.get(_loose(value), np.nan)
 
 
+@lru_cache(maxsize=1 << 14)
 def _loose(level: str) -> str:
     """What is left of a level after retyping it, or after a library has taken it for a number, boolean or date."""
     if not level.isascii():
