@@ -17,7 +17,8 @@ from gbmtune.data.dataset import make_datasets
 from gbmtune.data.roles import Roles
 from gbmtune.evaluation import compare, constant_model
 from gbmtune.final import choose_blend, fit_final
-from gbmtune.training import fit, prepare
+from gbmtune.fold import prepare
+from gbmtune.training import fit
 
 
 def shop(rows=1500, seed=0, classes=()):

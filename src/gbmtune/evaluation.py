@@ -7,10 +7,11 @@ import numpy as np
 
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.kernels.layout import Array
+from gbmtune.fold import prepare
 from gbmtune.metrics import Outcome, best_threshold, metric_for, usual_scores
 from gbmtune.model import Model
 from gbmtune.options import GBMOptions
-from gbmtune.training import fit, prepare, settle
+from gbmtune.training import fit, settle
 
 _RESAMPLES = 400
 _RESAMPLED_VALUES = 2_000_000  # bounds the bootstrap's time on large tables

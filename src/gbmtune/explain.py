@@ -12,9 +12,9 @@ from gbmtune.engine.binning import Edges
 from gbmtune.engine.kernels.layout import Array
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
+from gbmtune.fold import Fold
 from gbmtune.metrics import metric_for
 from gbmtune.model import Member, Model
-from gbmtune.training import Fold
 
 
 @dataclass(frozen=True)

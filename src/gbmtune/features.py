@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,8 +20,45 @@ class Lookup:
         return np.append(self.values, np.nan)[np.fmin(codes, len(self.values)).astype(np.intp)]  # fmin replaces NaN
 
 
-Derived = Lookup
-_KINDS: dict[str, type[Derived]] = {"Lookup": Lookup}
+@dataclass(frozen=True)
+class Pair:
+    """a + factor * b, a * b or a / b. It lets one split cut across two columns at a slant."""
+
+    inputs: tuple[int, ...]
+    operation: Literal["add", "multiply", "divide"]
+    factor: float = 1.0
+
+    def compute(self, a: Array, b: Array) -> Array:
+        operation = {"add": np.add, "multiply": np.multiply, "divide": np.divide}[self.operation]
+        with np.errstate(all="ignore"):  # infinities and NaN are legal values
+            return operation(a.astype(np.float64, copy=False), b.astype(np.float64, copy=False) * self.factor)
+
+
+def cell_numbers(edges: Sequence[Array], columns: Sequence[Array]) -> Array:
+    """Each row's cell in the grid that these edges draw over the columns. Missing values have cells of their own."""
+    cells = np.zeros(len(columns[0]), np.int64)
+    for own, column in zip(edges, columns, strict=True):
+        cells = cells * (len(own) + 2) + np.searchsorted(own, column) + np.isnan(column)
+    return cells
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A number for each cell of a grid over one or two columns; 0 for a cell that held no training row."""
+
+    inputs: tuple[int, ...]
+    edges: list[Array]
+    cells: Array  # sorted
+    values: Array
+
+    def compute(self, *columns: Array) -> Array:
+        cells = cell_numbers(self.edges, columns)
+        at = np.searchsorted(self.cells[:-1], cells)
+        return np.where(self.cells[at] == cells, self.values[at], 0)
+
+
+Derived = Lookup | Pair | Grid
+_KINDS: dict[str, type[Derived]] = {"Lookup": Lookup, "Pair": Pair, "Grid": Grid}
 
 
 @dataclass(frozen=True)
@@ -57,5 +94,7 @@ class FeatureMap:
         features = cls(tuple(stored["plain"]), tuple(derived))
         if not all(index in range(columns) for inputs in features.inputs for index in inputs):
             raise ValueError("a feature refers to a column that does not exist")
+        if any(isinstance(item, Grid) and len(item.cells) != len(item.values) for item in derived):
+            raise ValueError("a grid's values do not match its cells")
         features.apply(np.zeros((1, columns)))  # a malformed feature fails now, not in some later prediction
         return features

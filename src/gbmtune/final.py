@@ -8,11 +8,12 @@ import numpy as np
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.kernels.layout import Array
 from gbmtune.evaluation import outcome_of
+from gbmtune.fold import prepare
 from gbmtune.intervals import adaptive_intervals
 from gbmtune.metrics import METRICS, metric_for
 from gbmtune.model import Model
 from gbmtune.options import GBMOptions
-from gbmtune.training import fit, prepare, settle, validated
+from gbmtune.training import fit, settle, validated
 
 _STEPS = 12
 _WORTH_A_MEMBER = 2e-4  # of the loss

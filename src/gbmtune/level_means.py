@@ -4,7 +4,7 @@ import numpy as np
 
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.kernels.layout import Array
-from gbmtune.features import Lookup
+from gbmtune.features import Derived, Lookup
 
 _FEW_LEVELS = 32
 _PRIOR_ROWS = 5.0  # a level's mean is pulled towards the overall one as if by this many rows
@@ -26,12 +26,12 @@ class LevelMeans:
             units = np.arange(rows) if data.groups is None else np.unique(data.groups, return_inverse=True)[1]
             self._part, self._parts = np.random.default_rng(0).permutation(rows)[units] % _PARTS, _PARTS
 
-    def overall(self, codes: Array, levels: int, signal: Array, prior: float = _PRIOR_ROWS) -> Array:
+    def overall(self, codes: Array, levels: int, signal: Array) -> Array:
         """Code `levels` means missing. A level without rows gets NaN."""
         sums, counts = (np.bincount(codes, values, levels + 1) for values in (signal * self.weights, self.weights))
-        return np.where(counts > 0, sums / (counts + prior), np.nan)[:levels]
+        return np.where(counts > 0, sums / (counts + _PRIOR_ROWS), np.nan)[:levels]
 
-    def held_out(self, codes: Array, levels: int, signal: Array, prior: float = _PRIOR_ROWS) -> Array:
+    def held_out(self, codes: Array, levels: int, signal: Array) -> Array:
         cells = self._part * (levels + 1) + codes
         tables = []
         for values in (signal * self.weights, self.weights):
@@ -39,7 +39,7 @@ class LevelMeans:
             tables.append((own.cumsum(axis=0) if self._in_time else own.sum(axis=0)) - own)
         sums, counts = tables
         counts[:, levels] = 0
-        return np.where(counts > 0, sums / (counts + prior), np.nan).ravel()[cells]
+        return np.where(counts > 0, sums / (counts + _PRIOR_ROWS), np.nan).ravel()[cells]
 
 
 def _signals(data: Dataset, codes: Array, levels: int, weights: Array) -> list[Array]:
@@ -54,18 +54,25 @@ def _signals(data: Dataset, codes: Array, levels: int, weights: Array) -> list[A
             : min(_MOST_DIRECTIONS, classes - 1, levels - 1) or 1
         ]
         return [direction[labels] for direction in directions]
-    sample = np.sort(data.y[:: len(data.y) // 10_000 + 1])
+    return [tamed(data.y)]
+
+
+def tamed(y: Array) -> Array:
+    """A target of about unit size, in which no single outlier decides a mean."""
+    sample = np.sort(y[:: len(y) // 10_000 + 1])
     low, high = sample[len(sample) // 200], sample[-1 - len(sample) // 200]
-    y = np.clip(data.y, low, high) if low < high else data.y  # so that no single outlier decides the order of levels
-    return [y / (np.abs(y).max() or 1)]
+    y = np.clip(y, low, high) if low < high else y
+    return y / (np.abs(y).max() or 1)
 
 
-def category_features(data: Dataset) -> list[tuple[Lookup, Array]]:
+def category_features(data: Dataset) -> list[tuple[Derived, Array]]:
     """Each category's features, with their values on the training rows."""
     categories = [(index, feature.levels) for index, feature in enumerate(data.schema.features) if feature.levels]
     if not categories:
         return []
-    means, features, signals = LevelMeans(data), [], []
+    means = LevelMeans(data)
+    features: list[tuple[Derived, Array]] = []
+    signals: list[Array] = []
     for index, levels in categories:
         codes = np.fmin(data.matrix[:, index], levels).astype(np.intp)
         if not signals or (data.target.classes is not None and len(data.target.classes) > 2):

@@ -33,6 +33,8 @@ class GBMOptions:
     l2: NonNegative = 0.0
     column_sample: Share = 1.0
     random_thresholds: bool = False
+    pair_features: Annotated[int, Field(ge=0, le=200)] = 0
+    grid_features: Annotated[int, Field(ge=0, le=50)] = 0
     loss: LossName | None = None  # None: squared for numbers, log_loss for classes
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
     huber_delta: Positive | None = None  # None: set from the spread of the target

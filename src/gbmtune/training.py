@@ -1,14 +1,13 @@
 """Fitting one model: the only place where data meets the engine."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbmtune.data.dataset import Dataset, make_datasets
 from gbmtune.data.roles import Roles, Task
-from gbmtune.engine.binning import BinnedData, bin_data
 from gbmtune.engine.boosting import Labels, fit_forest
 from gbmtune.engine.kernels.boost import boost
 from gbmtune.engine.kernels.jit import is_cached
@@ -16,22 +15,11 @@ from gbmtune.engine.kernels.layout import Array
 from gbmtune.engine.losses import Loss, default_huber_delta, loss_for
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
-from gbmtune.features import FeatureMap
+from gbmtune.fold import Fold
 from gbmtune.intervals import fixed_intervals
-from gbmtune.level_means import category_features
 from gbmtune.metrics import Metric, best_threshold, metric_for, usual_scores
 from gbmtune.model import Member, Model
 from gbmtune.options import GBMOptions, LossName
-
-
-@dataclass(frozen=True)
-class Fold:
-    """Training and validation rows, encoded and binned once for any number of fits."""
-
-    train: Dataset
-    valid: Dataset | None
-    features: FeatureMap
-    binned: BinnedData
 
 
 class Fit(NamedTuple):
@@ -78,7 +66,7 @@ def train(
     datasets = make_datasets(
         rows, valid_rows, roles, y=y, valid_y=valid_y, weights=weights, valid_weights=valid_weights
     )
-    return fit(prepare(*datasets, threads=threads), options, metric=metric, threads=threads).model
+    return fit(Fold(*datasets), options, metric=metric, threads=threads).model
 
 
 def task_for(loss: LossName | None, task: Task | None) -> Task | None:
@@ -87,16 +75,6 @@ def task_for(loss: LossName | None, task: Task | None) -> Task | None:
     if task and implied and task != implied:
         raise InputError(f"The {loss} loss is for {implied}, but the task is {task}.")
     return task or implied
-
-
-def prepare(train: Dataset, valid: Dataset | None, threads: int = 1) -> Fold:
-    if train.weights is not None and not train.weights.all():  # a row of no weight must not shape bins or fill a leaf
-        train = train.take(np.flatnonzero(train.weights))
-    categories = category_features(train)
-    plain = tuple(index for index, feature in enumerate(train.schema.features) if not feature.levels)
-    features = FeatureMap(plain, tuple(feature for feature, _ in categories))
-    matrix = features.apply(train.matrix, [values for _, values in categories])
-    return Fold(train, valid, features, bin_data(matrix, valid and features.apply(valid.matrix), threads))
 
 
 def settle(options: GBMOptions, data: Dataset) -> tuple[GBMOptions, Loss]:
@@ -113,7 +91,7 @@ def settle(options: GBMOptions, data: Dataset) -> tuple[GBMOptions, Loss]:
 def check(fold: Fold, options: GBMOptions, metric: str | None = None) -> Metric:
     """Raise what `fit` would raise for these options, without training."""
     options, loss = settle(options, fold.train)
-    _directions(fold, options, loss)
+    _constraints(fold, options, loss)
     _labels(fold, options, loss)
     return metric_for(metric, loss)
 
@@ -129,15 +107,17 @@ def fit(
 ) -> Fit:
     """`callback` is told the rounds done every few hundredths of a second, and may raise to abandon the fit."""
     options, loss = settle(options, fold.train)
-    chosen, directions = metric_for(metric, loss), _directions(fold, options, loss)
+    chosen, constraints = metric_for(metric, loss), _constraints(fold, options, loss)
     labels = _labels(fold, options, loss)
-    boosted = fit_forest(fold.binned, *labels, loss, options, directions, threads, callback, work_limit)
+    features, binned = fold.binned(options.pair_features, options.grid_features, frozenset(constraints), threads)
+    directions = np.array([constraints.get(inputs[0], 0) for inputs in features.inputs], np.float64)
+    boosted = fit_forest(binned, *labels, loss, options, directions, threads, callback, work_limit)
     forest = boosted.forest
-    members = (Member(options, fold.features, forest),)
+    members = (Member(options, features, forest),)
     model = Model(fold.train.schema, fold.train.target, members, boosted.history, chosen.name)
     if fold.valid is None:
         return Fit(model, None, boosted.work)
-    raw = forest.to_raw(forest.sums(fold.binned.valid, len(fold.valid.y), threads=threads))
+    raw = forest.to_raw(forest.sums(binned.valid, len(fold.valid.y), threads=threads))
     return Fit(validated(model, raw, fold.valid), raw, boosted.work)
 
 
@@ -194,9 +174,9 @@ def _class_weights(data: Dataset, options: GBMOptions) -> Array | None:
     return factors
 
 
-def _directions(fold: Fold, options: GBMOptions, loss: Loss) -> Array:
-    """The monotone constraint on each of the engine's features."""
-    schema, directions = fold.train.schema, np.zeros(len(fold.binned.edges.sources))
+def _constraints(fold: Fold, options: GBMOptions, loss: Loss) -> dict[int, int]:
+    """The direction of each of the schema's features that is held monotone."""
+    schema, directions = fold.train.schema, {}
     for key, direction in (options.monotone or {}).items():
         names = [column.name for column in schema.columns]
         name = names[key] if isinstance(key, int) and 0 <= key < len(names) else key
@@ -209,5 +189,5 @@ def _directions(fold: Fold, options: GBMOptions, loss: Loss) -> Array:
             raise InputError("monotone needs a number or two classes to predict, not more classes.")
         # For two classes the raw score favours the second, and the user means the positive one.
         sign = -1 if fold.train.target.positive == 0 else 1
-        directions[[fold.features.plain.index(index) for index in own if direction]] = direction * sign
+        directions |= {index: direction * sign for index in own if direction}
     return directions

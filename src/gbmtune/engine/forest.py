@@ -1,5 +1,6 @@
 """A fitted set of trees, and its raw scores."""
 
+import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -74,6 +75,19 @@ class Forest:
         step = min(_STEP_WORK // (len(self.leaves) + 32 * self.trees + 1), max(rows // (4 * threads), 2 * TILE))
         over_ranges(add, rows + -rows % STEP, whole_tiles(step + 1), threads)
         return sums[:, :rows]
+
+    def gains(self, columns: int) -> Array:
+        """For each column of the matrix, how far its splits moved the training rows apart, in squares."""
+        gains = np.zeros(columns)
+        for start, stop in itertools.pairwise(self.starts):
+            tree = self.leaves[start:stop]
+            values, covers = tree["value"].tolist(), tree["cover"].tolist()
+            for k in range(len(tree) - 1, 0, -1):  # join the leaves again, last split first
+                parent = tree["parent"][k]
+                share, step = covers[k] / (covers[parent] + covers[k]), values[k] - values[parent]
+                gains[self.edges.sources[tree["feature"][k]]] += covers[parent] * share * step**2
+                values[parent], covers[parent] = values[parent] + share * step, covers[parent] + covers[k]
+        return gains
 
     def check(self, columns: int) -> None:
         """Kernels check no bounds, so a forest from a file must pass this first. Raises ValueError."""
