@@ -90,7 +90,7 @@ class Column:
     def encode(self, values: pl.Series) -> list[np.ndarray]:
         """This column's features, from parsed values."""
         if self.kind == "category":
-            return [self._codes.of(values)]
+            return [self.codes.of(values)]
         if self.kind == "date":
             return [dates.PARTS[part](values).to_numpy() for part in self.parts]
         if self.ranks:
@@ -101,7 +101,7 @@ class Column:
         return [(values if direct else values.cast(pl.Float64)).to_numpy()]
 
     @cached_property
-    def _codes(self) -> words.LevelCodes:
+    def codes(self) -> words.LevelCodes:
         return words.LevelCodes(self.levels)
 
 

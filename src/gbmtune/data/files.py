@@ -54,7 +54,7 @@ def _batches(path: Path, file: io.BufferedReader, reading: Reading, whole: bool)
         yield from _columnar(rows, path, whole)
         return
     if start.startswith(b"\xff\xff\xff\xff"):
-        yield pl.read_ipc_stream(file)
+        yield pl.read_ipc_stream(file.read())
         return
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         reading.untyped = True

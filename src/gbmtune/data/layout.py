@@ -8,7 +8,7 @@ import polars as pl
 
 from gbmtune.data.names import listed, positional_names, unique_names
 from gbmtune.data.reading import Reading, how_to_set
-from gbmtune.data.words import MISSING_TEXT, tidy
+from gbmtune.data.words import MISSING_TEXT, MISSING_VALUE, tidy
 from gbmtune.errors import InputError
 
 HEAD_ROWS = 100  # the header is looked for among this many
@@ -66,9 +66,9 @@ def _is_units(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
     """Whether a row has no number, but words over several columns that otherwise hold nothing else."""
     if any(map(_NUMBER.fullmatch, row)):
         return False
-    over_numbers = 0
+    over_numbers, only_dashes = 0, not "".join(row).strip("-")
     for position, cell in enumerate(row):
-        if cell not in MISSING_TEXT and cell != "None" and not cell.lower().endswith(("inf", "infinity")):
+        if cell and (only_dashes or cell.lower().removeprefix("-") not in (*MISSING_VALUE, "", "inf", "infinity")):
             cells = [other[position] for other in data if position < len(other) and other[position] not in MISSING_TEXT]
             over_numbers += bool(cells) and all(map(_NUMBER.fullmatch, cells))
     return over_numbers >= 2

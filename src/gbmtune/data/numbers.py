@@ -50,7 +50,7 @@ def parse_numbers(
 
 
 def has_numbers(text: pl.Series) -> bool:
-    return bool(text.str.contains(_NUMBER_LIKE).any())
+    return bool(text.str.normalize("NFKC").str.contains(_NUMBER_LIKE).any())
 
 
 def _narrow(values: pl.Series, text: pl.Series) -> pl.Series:

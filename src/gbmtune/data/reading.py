@@ -16,6 +16,7 @@ Ragged = Literal["error", "pad", "skip"]
 Duplicates = Literal["error", "rename"]
 
 _SAMPLE_ROWS = 1000
+_MOST_WARNINGS = 20
 
 
 class DataWarning(UserWarning):
@@ -81,6 +82,8 @@ class Reading:
 
     def warn(self) -> None:
         """Hand the notes to a caller who has no other way to see them."""
+        if len(self.notes) > _MOST_WARNINGS:
+            self.notes[_MOST_WARNINGS:] = [f"There are {len(self.notes) - _MOST_WARNINGS:,} more such warnings."]
         while self.notes:
             warnings.warn(self.notes.pop(0), DataWarning, stacklevel=3)
 

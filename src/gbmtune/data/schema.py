@@ -14,7 +14,7 @@ from gbmtune.data.dates import PARTS
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
 from gbmtune.data.reading import Reading
-from gbmtune.data.sources import as_array, raw_table
+from gbmtune.data.sources import as_array, pandas_category, raw_table
 from gbmtune.errors import InputError
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -47,24 +47,42 @@ class Schema:
     @cached_property
     def _plain_width(self) -> int:
         """The width of a float array that is its own encoding, or -1."""
-        plain = all(column.kind == "number" and not column.ranks for column in self.inputs)
-        return len(self.inputs) if plain else -1
+        return len(self.inputs) if all(map(_is_plain, self.inputs)) else -1
 
     def encode(self, source: Any) -> np.ndarray:
         """Raw rows as a float matrix [rows, features], where NaN is missing. It may be the caller's own array."""
         if type(source) is np.ndarray and source.shape[1:] == (self._plain_width,) and source.dtype in FLOATS:
             return source
+        if hasattr(source, "iloc") and source.ndim == 2 and (typed := self._encode_typed_pandas(source)) is not None:
+            return typed
         reading = Reading()
         table = self.raw(source, reading)
         matrix = self.matrix(self.parse(table, reading), table.height)
         reading.warn()
         return matrix
 
+    def _encode_typed_pandas(self, frame: Any) -> np.ndarray | None:
+        """Skip polars where every input is already numbers or a category: for a few rows it is most of the time."""
+        given = dict(frame.items())
+        if len(given) < frame.shape[1]:
+            return None
+        matrix = np.empty((len(self.inputs), len(frame)))
+        for feature, column in zip(matrix, self.inputs, strict=True):
+            values = getattr(given.get(column.name), "values", None)
+            if isinstance(values, np.ndarray) and values.dtype.kind in "iuf" and _is_plain(column):
+                feature[:] = values
+            elif column.kind == "category" and (coded := pandas_category(column.name, values)):
+                feature[:] = column.codes.of_coded(*coded)
+            else:
+                return None
+        return matrix.T
+
     def raw(self, source: Any, reading: Reading, also: tuple[str, ...] = ()) -> pl.DataFrame:
         """The source as a frame; columns without names get the schema's, by position."""
         array = as_array(source)
         table = raw_table(source if array is None else array, reading, self.names.union(also) if also else self.names)
-        if array is None and not (self.positional and self.names.isdisjoint(table.columns)):
+        nameless = self.positional or reading.options.header_row == 0
+        if array is None and not (nameless and self.names.isdisjoint(table.columns)):
             return table
         for columns in (self.inputs, self.columns):
             if table.width == len(columns):
@@ -118,6 +136,10 @@ class Schema:
             if not sound:
                 raise ValueError(f"column {column.name!r} contradicts its kind")
         return schema
+
+
+def _is_plain(column: Column) -> bool:
+    return column.kind == "number" and not column.ranks
 
 
 @cache

@@ -77,14 +77,11 @@ def as_series(name: str, values: Any) -> pl.Series:
     if isinstance(values, pl.Series):
         return values.alias(name)
     dtype = getattr(values, "dtype", None)
-    if type(dtype).__name__ == "CategoricalDtype":
-        coded = getattr(values, "array", values)
-        levels = coded.categories.tolist()
-        if set(map(type, levels)) - {str}:
-            levels = as_text(as_series(name, coded.categories)).to_list()
-        return _levels_then_null(tuple(levels)).gather(pl.Series(coded.codes)).alias(name)  # its missing code is -1
+    if coded := pandas_category(name, values):
+        codes, texts = coded
+        return _levels_then_null(tuple(texts)).gather(pl.Series(codes)).alias(name)
     if dtype is not None and not isinstance(dtype, np.dtype):  # pandas' own types
-        if dtype.name.startswith(("period", "interval", "Sparse")):
+        if not hasattr(values, "iloc") or dtype.name.startswith(("period", "interval", "Sparse")):
             return _from_objects(name, values.tolist())
         return pl.Series(name, values)
     array = np.asarray(getattr(values, "values", values), dtype=object if dtype is None else None)
@@ -101,6 +98,17 @@ def as_series(name: str, values: Any) -> pl.Series:
     elif array.dtype.kind == "f" and array.dtype not in (np.float32, np.float64):
         array = array.astype(np.float64)
     return pl.Series(name, array)
+
+
+def pandas_category(name: str, values: Any) -> tuple[np.ndarray, list[str]] | None:
+    """The codes (-1 is missing) and texts of a pandas category column; None for any other."""
+    if type(getattr(values, "dtype", None)).__name__ != "CategoricalDtype":
+        return None
+    coded = getattr(values, "values", values)
+    texts = coded.categories.tolist()
+    if set(map(type, texts)) - {str}:
+        texts = as_text(as_series(name, coded.categories)).to_list()
+    return coded.codes, texts
 
 
 @lru_cache(maxsize=256)

@@ -16,7 +16,7 @@ def parsed_batches(
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """For each batch: the columns to keep, untouched, and the model's inputs, read under the file's options."""
     for batch in read_batches(path, reading):
-        kept = batch[find_columns(list(dict.fromkeys(keep)), batch.columns, "to keep")]
+        kept = pl.DataFrame([batch[name] for name in find_columns([*dict.fromkeys(keep)], batch.columns, "to keep")])
         parsed = schema.parse(schema.raw(batch, reading), reading)
         inputs = {column.name: values for column, values in zip(schema.inputs, parsed, strict=True)}
         yield kept, pl.DataFrame(inputs) if inputs else batch

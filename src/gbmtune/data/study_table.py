@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gbmtune.data import words
+from gbmtune.data.columns import Column
 from gbmtune.data.dataset import check_weights, make_datasets
 from gbmtune.data.leaks import suspicious_columns
-from gbmtune.data.numbers import is_huge
 from gbmtune.data.read import filled_table
 from gbmtune.data.reading import Reading, ReadOptions
 from gbmtune.data.roles import Roles
@@ -61,15 +60,14 @@ def load_labelled(source: Any, roles: Roles, read_options: ReadOptions | None = 
 def _fingerprint(table: pl.DataFrame, roles: Roles, schema: Schema, y: np.ndarray) -> str:
     """Polars' own hashes change between its versions, so the values are hashed as plain bytes."""
     assert roles.settled is not None
-    kinds = [(column.name, column.kind) for column in schema.inputs]
-    kinds += [(name, "category") for name in named_columns(roles)[1:]]
-    digest = hashlib.sha256(json.dumps([roles.target, roles.settled.target.labels, kinds]).encode())
-    digest.update(y.astype("<f8").tobytes())
-    for name, kind in kinds:
-        values = table[name]
-        if kind == "category" or (values.dtype.is_integer() and is_huge(values)):
-            digest.update(words.as_text(values).str.strip_chars().fill_null("").str.join("\0").item().encode())
-        else:
-            numbers = values.to_physical().cast(pl.Float64).to_numpy()
-            digest.update(np.where(np.isnan(numbers), np.nan, numbers + 0.0).astype("<f8").tobytes())
+    digest = hashlib.sha256(json.dumps([roles.target, roles.settled.target.labels]).encode())
+    digest.update(_as_bytes(y))
+    for column in [*schema.inputs, *(Column(name, "category") for name in named_columns(roles)[1:])]:
+        fitted = column.fitted(table[column.name])
+        digest.update(json.dumps([fitted.name, fitted.kind, fitted.levels, fitted.ranks]).encode())
+        digest.update(_as_bytes(fitted.encode(table[column.name])[0]))  # a date's first part determines the others
     return digest.hexdigest()[:16]
+
+
+def _as_bytes(numbers: np.ndarray) -> bytes:
+    return np.where(np.isnan(numbers), np.nan, numbers + 0.0).astype("<f8").tobytes()  # one NaN, and one zero

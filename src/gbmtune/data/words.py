@@ -15,7 +15,7 @@ MISSING_TEXT = frozenset(
     + ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 )
 # Among numbers or dates more words can only mean missing, in any letter case.
-_MISSING_VALUE = sorted(
+MISSING_VALUE = sorted(
     {word.lower() for word in MISSING_TEXT} | {"none", "nil", "missing", "n.a.", "(null)", "-", "--", "–", "—", "."}
 )
 _TRUTH_PAIRS = "true/false yes/no t/f y/n 1/0 1.0/0.0 on/off wahr/falsch ja/nein vrai/faux oui/non"
@@ -39,7 +39,7 @@ def unreadable(text: pl.Series, values: pl.Series) -> pl.Series:
         return text.clear()
     failed = text.filter(values.is_null()).drop_nulls()
     spellings = failed.unique()
-    words = spellings.filter(~spellings.str.strip_chars().str.to_lowercase().is_in(_MISSING_VALUE))
+    words = spellings.filter(~spellings.str.strip_chars().str.to_lowercase().is_in(MISSING_VALUE))
     return failed if len(words) == len(spellings) else failed.filter(failed.is_in(words.implode()))
 
 
@@ -143,8 +143,13 @@ class LevelCodes:
         if len(values) <= 20:  # listing the distinct values would cost more than it saves
             texts = (values if isinstance(values.dtype, pl.Enum) else as_text(values)).to_list()
             return np.array([self.of_one(text) for text in texts], dtype=np.float64)
-        codes, texts = _coded(values)
-        return np.array([self.of_one(text) for text in texts]).take(codes)
+        return self.of_coded(*_coded(values))
+
+    def of_coded(self, codes: np.ndarray, texts: list[str]) -> np.ndarray:
+        """For positions in `texts`, where -1 is missing."""
+        if len(codes) < len(texts):
+            return np.array([np.nan if code < 0 else self.of_one(texts[code]) for code in codes.tolist()])
+        return np.array([*map(self.of_one, texts), np.nan]).take(codes)
 
     def of_one(self, value: str | None) -> float:
         if value is None:
