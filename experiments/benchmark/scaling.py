@@ -73,9 +73,7 @@ def coordinator(trials: int) -> None:
     steady = readings[trials // 4 :]
     each = (steady[-1]["cpu"] - steady[0]["cpu"]) / (len(steady) - 1)
     logging = fmean(reading["logging"] for reading in steady)
-    print(
-        f"The coordinator spends {1000 * each:.0f} ms of CPU a trial, {1000 * logging:.0f} of them to log it."
-    )
+    print(f"The coordinator spends {1000 * each:.0f} ms of CPU a trial, {1000 * logging:.0f} of them to log it.")
 
 
 def length(trials: int) -> None:

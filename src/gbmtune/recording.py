@@ -25,7 +25,7 @@ from gbmtune.tracking.store import Store
 from gbmtune.tuning.policy import loss_of
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.search import Search, candidates
-from gbmtune.tuning.space import option_importances
+from gbmtune.tuning.space import distributions, option_importances
 from gbmtune.tuning.workers import patiently
 
 if TYPE_CHECKING:  # the modules that import MLflow are loaded by the writing thread, while the first trials run
@@ -50,6 +50,8 @@ class Recorder:
         self._resources = ExitStack()
         self._give_up_at = math.inf
         self._may_have_history = False
+        self.pictures: dict[str, bytes] = {}  # the search's files and its option importances, for the report
+        self.option_shares: dict[str, float] = {}
         self._recorded: dict[int, Trial] = {}
         self._charted, self._charted_at = 0, 0.0  # how many trials the parent's progress shows, and since when
 
@@ -81,6 +83,10 @@ class Recorder:
     @property
     def backlog(self) -> int:
         return len(self._waiting)
+
+    @property
+    def artifact_uri(self) -> str:
+        return self._study.run.info.artifact_uri
 
     def check(self) -> None:
         """Raise if a write has failed, and wait if the writes are far behind."""
@@ -120,7 +126,7 @@ class Recorder:
             self._write_outcome(result)
             client, run = self._study.client, self._study.run.info
             scored = "test" if result.verdict else "no" if result.refitted else "validation"
-            number = models.register(client, run, result.study, model_file, recipe, scored)
+            number = models.register(client, run, result.study, model_file, recipe, scored, self._problem.rows)
             models.promote(client, result.study, number)
             return replace(result, run_id=run.run_id, version=number)
 
@@ -131,7 +137,7 @@ class Recorder:
             from gbmtune.tracking import models
 
             client, name = self._study.client, self._problem.name
-            number = models.register(client, self._study.run.info, name, model_file, recipe, "no")
+            number = models.register(client, self._study.run.info, name, model_file, recipe, "no", self._problem.rows)
             client.set_registered_model_alias(name, alias, number)
             return number
 
@@ -175,13 +181,16 @@ class Recorder:
         self._charted = int(self._study.run.data.metrics.get("trials", 0))
         if self._store.database is None:
             self._resources.enter_context(self._study.heartbeat())
+        if not title:
+            self._study.save_view(problem.metric.maximize, distributions(problem.config))
         versions = {f"version.{name}": version(name) for name in _LIBRARIES}
+        versions["version.python"] = platform.python_version()
         schema = problem.bench.folds[0].train.schema
         columns = [f"{column.name!r}: {column.kind} {column.reason}".strip() for column in schema.columns]
         settings = {"extends": None} | problem.config.plain() | {"study": problem.name}
         self._study.log(
             params=_flat(problem.identity),
-            labels={tags.MAXIMIZE: problem.metric.maximize, "version.python": platform.python_version(), **versions},
+            labels={tags.MAXIMIZE: problem.metric.maximize, tags.DATA: problem.source, **versions},
             files={
                 "config.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
                 "data.txt": "\n".join([problem.description, *problem.notes, "", *columns, ""]).encode(),
@@ -200,7 +209,7 @@ class Recorder:
         if result.fit:
             title = f"Permutation importance, trial {result.trial.number}"
             plots["importance.png"] = importance_png(result.fit.importance, title)
-        log_trial(self._study.client, self._study.run.info, result, plots, with_oof)
+        log_trial(self._study.client, self._study.run, result, plots, with_oof)
         self._recorded[result.trial.number] = result.trial
         if time.monotonic() - self._charted_at > _PROGRESS_SECONDS:
             self._write_progress()
@@ -239,6 +248,7 @@ class Recorder:
         self._study.log(
             points=[(f"importance.{name}", share, len(trials)) for name, share in shares.items()], files=files
         )
+        self.pictures, self.option_shares = files, shares
 
     def _write_outcome(self, result: TuneResult) -> None:
         """As metrics and tags, not params: extending the study changes them."""

@@ -18,6 +18,7 @@ from gbmtune.recording import Recorder
 from gbmtune.report.result import TuneResult
 from gbmtune.report.screen import Screen
 from gbmtune.report.text import number
+from gbmtune.reporting import write_report
 from gbmtune.tracking.store import Store
 from gbmtune.training import engine_is_cached
 from gbmtune.tuning.finish import Finish, finish, finish_seconds
@@ -65,13 +66,15 @@ def run_study(
             recorder.add_search(search)
             final = finish(search, thread_count(config.threads), deadline - time.monotonic())
             result = _result(search, final)
-            # The report belongs here: recorder.add_files({"report.html": ...}) from `problem`, `search` and `result`.
             result = recorder.publish(result, recipe_to_dict(problem, final.recipe))
+            report = write_report(recorder, search, result, screen, deadline + config.final.reserve_seconds)
 
     screen.say("")
     for line in result.summary():
         screen.say(line)
     screen.say("")
+    if report:
+        screen.say(f"Report:  {report}")
     screen.say(f"Browse:  {recorder.link() or f'gbmtune ui --study {problem.name}'}")
     screen.say(f'Reload:  gbmtune.load_best("{problem.name}").predict(table)')
     return result

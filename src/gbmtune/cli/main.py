@@ -10,25 +10,33 @@ from typing import NoReturn
 
 import typer
 
+from gbmtune.cli.predict import predict
 from gbmtune.cli.refit import refit
+from gbmtune.cli.studies import studies
 from gbmtune.cli.tune import tune
 from gbmtune.cli.ui import ui
 from gbmtune.errors import GbmtuneError
 from gbmtune.report.text import printable
 
+COMMANDS = tune, ui, predict, refit, studies
+
 
 def main() -> None:
-    run(tune, ui, refit)
+    run(*COMMANDS)
 
 
-def run(*commands: Callable[..., None]) -> NoReturn:
-    """Run as a program. A single command needs no name."""
+def application(*commands: Callable[..., None]) -> typer.Typer:
+    """A single command needs no name."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     if len(commands) > 1:
         app.info.help = "Tune gradient-boosted trees on a table with Optuna, and record every trial in MLflow."
     for command in commands:
         app.command()(command)
+    return app
 
+
+def run(*commands: Callable[..., None]) -> NoReturn:
+    """Run as a program: errors and warnings are one line each, and SIGTERM is as Ctrl-C."""
     gc.set_threshold(100_000, 20, 100)  # by default, a third of the libraries' import time goes to collecting
     warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
     received: list[int] = []
@@ -40,7 +48,7 @@ def run(*commands: Callable[..., None]) -> NoReturn:
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
     try:
-        app()
+        application(*commands)()
     except GbmtuneError as error:
         _complain(f"Error: {error}")
         _leave(1)

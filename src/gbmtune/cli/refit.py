@@ -1,19 +1,19 @@
 """`gbmtune refit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
-
-from gbmtune.cli.tune import Threads
+from gbmtune.cli.flags import Study, Threads, flag, with_read_options
 
 
+@with_read_options
 def refit(
-    study: Annotated[str | None, typer.Option(help="The study. Default: the one that finished last.")] = None,
-    data: Annotated[Path | None, typer.Option(help="A table like the study's. Default: all of its own.")] = None,
+    study: Study = None,
+    data: Annotated[Path | None, flag("A table like the study's. Default: all of its own rows.", "FILE")] = None,
     threads: Threads = None,
+    **read_options: Any,
 ) -> None:
-    """Train a study's winning recipe on all rows, and register it, unscored, under the alias `refit`."""
+    """Train a study's winning recipe on all rows. It is registered, unscored, under the alias `refit`."""
     from gbmtune import refitting
 
-    refitting.refit(study, data, threads=threads)
+    refitting.refit(study, data, threads=threads, **read_options)

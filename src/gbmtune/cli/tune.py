@@ -1,6 +1,5 @@
 """`gbmtune tune`. A flag that is not given leaves the config's value."""
 
-import csv
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,44 +7,40 @@ from typing import Annotated, Any
 import typer
 import yaml
 
+from gbmtune.cli.flags import Threads, column_names, flag, with_read_options
 from gbmtune.errors import InputError
 
 
-def _flag(text: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, metavar=metavar, show_default=False)
-
-
-Threads = Annotated[int | None, _flag("Threads to use. Default: all cores.", "N")]
-
-
+@with_read_options
 def tune(
-    data: Annotated[Path | None, _flag("The table. Default: a sample of diamonds.", "FILE")] = None,
-    target: Annotated[str | None, _flag("The column to predict.", "COLUMN")] = None,
-    trials: Annotated[int | None, _flag("The study's total; a larger number extends it.", "N")] = None,
-    time_budget: Annotated[float | None, _flag("Finish the whole command within this time.", "SECONDS")] = None,
-    study: Annotated[str | None, _flag("The study's name. Default: FILE-TARGET.", "NAME")] = None,
-    config: Annotated[str | None, _flag("A YAML file, or a bundled one: default, basic, sine.", "FILE")] = None,
-    drop: Annotated[list[str] | None, _flag('Columns to leave out. Put "quotes" around a comma.', "A,B")] = None,
-    kind: Annotated[list[str] | None, _flag("Overrule a column's kind, as in zip=category.", "COLUMN=KIND")] = None,
-    task: Annotated[str | None, _flag("regression or classification. Default: by the target.", "TASK")] = None,
-    loss: Annotated[str | None, _flag("What the trees fit, such as absolute, quantile or poisson.", "NAME")] = None,
-    metric: Annotated[str | None, _flag("What the study optimises, such as mae, r2, auc or f1.", "NAME")] = None,
-    positive: Annotated[str | None, _flag("The positive class. Default: the rarer.", "LABEL")] = None,
-    weight: Annotated[str | None, _flag("The column of row weights.", "COLUMN")] = None,
-    option: Annotated[list[str] | None, _flag("Hold a model option fixed, as in quantile=0.9.", "NAME=VALUE")] = None,
-    test_fraction: Annotated[float | None, _flag("The share set aside for the test; 0 for none.", "SHARE")] = None,
-    test_data: Annotated[Path | None, _flag("Test rows, in place of a share.", "FILE")] = None,
-    folds: Annotated[int | None, _flag("Folds; 1 is a holdout. Default: by the table's size.", "N")] = None,
-    group: Annotated[str | None, _flag("Keep rows that share this column's value together.", "COLUMN")] = None,
+    data: Annotated[Path | None, flag("The table. Default: a sample of diamonds.", "FILE")] = None,
+    target: Annotated[str | None, flag("The column to predict.", "COLUMN")] = None,
+    trials: Annotated[int | None, flag("The study's total; a larger number extends it.", "N")] = None,
+    time_budget: Annotated[float | None, flag("Finish the whole command within this time.", "SECONDS")] = None,
+    study: Annotated[str | None, flag("The study's name. Default: FILE-TARGET.", "NAME")] = None,
+    config: Annotated[str | None, flag("A YAML file, or a bundled one: default, basic, sine.", "FILE")] = None,
+    drop: Annotated[list[str] | None, flag('Columns to leave out. Put "quotes" around a comma.', "A,B")] = None,
+    kind: Annotated[list[str] | None, flag("Overrule a column's kind, as in zip=category.", "COLUMN=KIND")] = None,
+    task: Annotated[str | None, flag("regression or classification. Default: by the target.", "TASK")] = None,
+    loss: Annotated[str | None, flag("What the trees fit, such as absolute, quantile or poisson.", "NAME")] = None,
+    metric: Annotated[str | None, flag("What the study optimises, such as mae, r2, auc or f1.", "NAME")] = None,
+    positive: Annotated[str | None, flag("The positive class. Default: the rarer.", "LABEL")] = None,
+    weight: Annotated[str | None, flag("The column of row weights.", "COLUMN")] = None,
+    option: Annotated[list[str] | None, flag("Hold a model option fixed, as in quantile=0.9.", "NAME=VALUE")] = None,
+    test_fraction: Annotated[float | None, flag("The share set aside for the test; 0 for none.", "SHARE")] = None,
+    test_data: Annotated[Path | None, flag("Test rows, in place of a share.", "FILE")] = None,
+    folds: Annotated[int | None, flag("Folds; 1 is a holdout. Default: by the table's size.", "N")] = None,
+    group: Annotated[str | None, flag("Keep rows that share this column's value together.", "COLUMN")] = None,
     time_column: Annotated[
         str | None, typer.Option("--time", help="Always validate and test on later rows.", metavar="COLUMN")
     ] = None,
     single: Annotated[bool, typer.Option("--single", help="Keep one model, the fastest to serve: no blend.")] = False,
-    seed: Annotated[int | None, _flag("Fixes the splits, the search and the trees.", "N")] = None,
+    seed: Annotated[int | None, flag("Fixes the splits, the search and the trees.", "N")] = None,
     threads: Threads = None,
-    scheduler: Annotated[str | None, _flag("Run the trials on this Dask scheduler's workers.", "ADDRESS")] = None,
-    lag: Annotated[int | None, _flag("The most trials at once; raise it for a cluster.", "N")] = None,
+    scheduler: Annotated[str | None, flag("Run the trials on this Dask scheduler's workers.", "ADDRESS")] = None,
+    lag: Annotated[int | None, flag("The most trials at once; raise it for a cluster.", "N")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print errors only.")] = False,
+    **read_options: Any,
 ) -> None:
     """Tune a model on a table, and record the study in MLflow. The same command continues a stopped study."""
     started = time.monotonic()
@@ -59,7 +54,7 @@ def tune(
         trials=trials,
         time_budget=time_budget,
         study=study,
-        drop=None if drop is None else [name for names in csv.reader(drop) for name in names if name.strip()],
+        drop=None if drop is None else column_names(drop),
         kinds=_pairs("--kind", kind) or None,
         task=task,
         metric=metric,
@@ -75,6 +70,7 @@ def tune(
         seed=seed,
         threads=threads,
         lag=lag,
+        **read_options,
     )
     from gbmtune.workflow import run_study
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from gbmtune.cli.flags import Study
+
 
 def ui(
-    study: Annotated[
-        str | None, typer.Option(help="The study to link to. Default: the one that finished last.")
-    ] = None,
+    study: Study = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The first port to try.")] = 5000,
 ) -> None:
     """Start MLflow's UI on this machine only, and print the link to a study."""

@@ -11,7 +11,7 @@ from filelock import FileLock
 from gbmtune.tracking import tags
 
 # Every column in which MLflow stores where artifacts are.
-_LOCATIONS = [
+LOCATIONS = [
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
     ("logged_models", "artifact_location"),
@@ -60,7 +60,7 @@ def relocate(database: Path, artifacts: Path) -> None:
         for (old,) in connection.execute(ours, (tags.FORMAT,)).fetchall():
             here = artifacts / unquote(PurePosixPath(old).name)
             if old != here.as_uri() and old.startswith("file:") and here.is_dir():
-                for table, column in _LOCATIONS:
+                for table, column in LOCATIONS:
                     connection.execute(
                         f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
                         f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput, RunInfo
 from mlflow.entities.model_registry import ModelVersion
@@ -18,12 +19,17 @@ RECIPE_FILE = "recipe.json"
 
 
 def log_model(
-    client: MlflowClient, run: RunInfo, name: str, model_file: bytes, recipe: Mapping[str, Any] | None = None
+    client: MlflowClient,
+    run: RunInfo,
+    name: str,
+    model_file: bytes,
+    recipe: Mapping[str, Any] | None = None,
+    rows: pl.DataFrame | None = None,
 ) -> LoggedModel:
     """Log a model as the run's output. It turns READY only once its files are whole."""
     logged = client.create_logged_model(run.experiment_id, name=name, source_run_id=run.run_id)
     with tempfile.TemporaryDirectory() as folder:
-        flavor.write_folder(Path(folder), model_file, logged.model_id, run.run_id)
+        flavor.write_folder(Path(folder), model_file, logged.model_id, run.run_id, rows)
         if recipe is not None:
             Path(folder, RECIPE_FILE).write_text(json.dumps(recipe, indent=1))
         artifacts.upload_folder(client, logged.artifact_location, folder)
@@ -43,7 +49,13 @@ def aliased_version(client: MlflowClient, study: str, alias: str) -> ModelVersio
 
 
 def register(
-    client: MlflowClient, run: RunInfo, study: str, model_file: bytes, recipe: Mapping[str, Any], scored: str
+    client: MlflowClient,
+    run: RunInfo,
+    study: str,
+    model_file: bytes,
+    recipe: Mapping[str, Any],
+    scored: str,
+    rows: pl.DataFrame,
 ) -> str:
     """The registered version that holds this model: a new one, unless the run's latest is the same and intact."""
     try:
@@ -55,7 +67,7 @@ def register(
     latest = max(earlier, key=lambda version: int(version.version), default=None)
     if latest is not None and _holds(client, latest, model_file):
         return str(latest.version)
-    logged = log_model(client, run, "model", model_file, recipe)
+    logged = log_model(client, run, "model", model_file, recipe, rows)
     # Given a models:/ source, MLflow would look it up in the default store, which need not be this one.
     version = client.create_model_version(
         study, logged.artifact_location, run.run_id, tags={tags.SCORED: scored}, model_id=logged.model_id

@@ -1,5 +1,6 @@
 """A study as an MLflow parent run, in an experiment of its name."""
 
+import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,10 +17,13 @@ from gbmtune.records import Trial, TrialFit
 from gbmtune.tracking import artifacts, queries, tags, tidy, trials
 from gbmtune.tracking.store import Store, user
 
+_VIEW = "trials"
+
 
 def link(base: str, experiment_id: str) -> str:
     """The page of the study's trials in the UI that is served at `base`."""
-    return f"{base.rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    query = f"workflowType=machine_learning&viewStateShareKey={_VIEW}"
+    return f"{base.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
 
 
 class StudyRun:
@@ -51,7 +55,13 @@ class StudyRun:
                 f"The data, target, split or search differ from those of the earlier {name!r}, so this is a new study. "
                 "The earlier one stays, and its model versions still load."
             )
-        identity = {tags.FORMAT: tags.FORMAT_VERSION, tags.STUDY: name, tags.KEY: key, MLFLOW_USER: user()}
+        identity = {
+            tags.FORMAT: tags.FORMAT_VERSION,
+            tags.STUDY: name,
+            tags.KEY: key,
+            tags.GROUP: key,
+            MLFLOW_USER: user(),
+        }
         self.run = client.create_run(experiment_id, tags=identity | claim, run_name=title or name)
 
     def history(
@@ -95,6 +105,17 @@ class StudyRun:
         )
         if files:
             artifacts.upload(self.client, self.run.info.artifact_uri, files)
+
+    def save_view(self, maximize: bool, options: Iterable[str]) -> None:
+        """Store what `link` opens: this study's trials, best first, with these options as columns."""
+        columns = ["metrics.`score`", "metrics.`best_round`", f"tags.`{tags.STATE}`"]
+        view = {
+            "searchFilter": f"tags.`{tags.GROUP}` = '{self.run.data.tags[tags.KEY]}'",
+            "orderByKey": columns[0],
+            "orderByAsc": not maximize,
+            "selectedColumns": [*columns, *(f"params.`{name}`" for name in options)],
+        }
+        self.client.set_experiment_tag(self.run.info.experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view))
 
     def end(self, status: str) -> None:
         tidy.end_run(self.client, self.run, status)

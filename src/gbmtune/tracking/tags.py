@@ -5,6 +5,7 @@ FORMAT_VERSION = "1"
 
 STUDY = "gbmtune.study"  # on parent runs: the study's name
 KEY = "gbmtune.key"  # on parent runs: the digest of all that decides the trials
+DATA = "data"  # on parent runs: the table's file name, or what stands for it
 MAXIMIZE = "gbmtune.maximize"  # on parent runs: whether a higher score is better
 OWNER = "gbmtune.owner"  # on parent runs: who is running it
 HEARTBEAT = "gbmtune.heartbeat"  # on parent runs: when its owner was last alive, in seconds since the epoch
@@ -12,6 +13,7 @@ HEARTBEAT = "gbmtune.heartbeat"  # on parent runs: when its owner was last alive
 TRIAL = "gbmtune.trial"  # on trial runs: the Trial, as JSON
 NUMBER = "trial"  # on trial runs
 STATE = "state"  # on trial runs: complete, pruned or failed
+GROUP = "gbmtune.group"  # on a parent run and its trials alike: its KEY, so that one filter finds them all
 
 FINISHED = "gbmtune.finished"  # on registered models: when the study last finished, in seconds since the epoch
 SCORED = "scored"  # on model versions: on the "test" rows, on "validation" rows, or "no"

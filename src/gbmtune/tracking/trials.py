@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunInfo
+from mlflow.entities import Metric, Param, Run
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NOTE
 
@@ -34,29 +34,31 @@ def fit_files(fit: TrialFit) -> dict[str, bytes]:
 
 
 def log_trial(
-    client: MlflowClient, parent: RunInfo, result: TrialResult, plots: Mapping[str, bytes], with_oof: bool
+    client: MlflowClient, parent: Run, result: TrialResult, plots: Mapping[str, bytes], with_oof: bool
 ) -> None:
     """Write one child run. It ends last of all, so a run that has ended is whole."""
     trial, fit = result.trial, result.fit
     ended = int(1000 * (trial.started + trial.seconds))
     run_tags = {
-        MLFLOW_PARENT_RUN_ID: parent.run_id,
+        MLFLOW_PARENT_RUN_ID: parent.info.run_id,
+        tags.GROUP: parent.data.tags[tags.KEY],
         tags.NUMBER: str(trial.number),
         tags.STATE: trial.state,
         tags.TRIAL: trial.to_json(),
         **({MLFLOW_RUN_NOTE: trial.error} if trial.error else {}),
     }
-    run = client.create_run(parent.experiment_id, int(1000 * trial.started), run_tags, f"trial-{trial.number}").info
+    name = f"trial-{trial.number}"
+    run = client.create_run(parent.info.experiment_id, int(1000 * trial.started), run_tags, name).info
     metrics = []
     if fit is not None and trial.score is not None:
-        logged = models.log_model(client, run, f"trial-{trial.number}", fit.model_file)
+        logged = models.log_model(client, run, name, fit.model_file)
         files = {**fit_files(fit), **plots}
         if with_oof:
             np.save(buffer := io.BytesIO(), fit.oof)
             files[_OOF] = buffer.getvalue()
         artifacts.upload(client, run.artifact_uri, files)
         single = {"best_round": fit.history.best_round, "work": trial.work}
-        single |= {f"best_{name}": score for name, score in result.scores.items()}
+        single |= {f"best_{metric}": score for metric, score in result.scores.items()}
         metrics = [
             Metric("score", trial.score, ended, 0, model_id=logged.model_id),
             *(Metric(key, value, ended, 0) for key, value in single.items()),

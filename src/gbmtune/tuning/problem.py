@@ -14,15 +14,17 @@ import polars as pl
 
 from gbmtune.config import Config
 from gbmtune.data.dataset import Dataset, dataset_for, make_datasets
-from gbmtune.data.read import as_table
+from gbmtune.data.read import as_table, filled_table
+from gbmtune.data.reading import Reading
 from gbmtune.data.roles import Roles
 from gbmtune.data.splits import Split, group_codes, make_folds, set_aside
 from gbmtune.data.study_table import load_labelled
 from gbmtune.demo import TARGETS, demo_source
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
+from gbmtune.fold import Fold, prepare
 from gbmtune.metrics import Metric
-from gbmtune.training import Fold, check, prepare, settle, task_for
+from gbmtune.training import check, settle, task_for
 from gbmtune.tuning.policy import fold_count
 from gbmtune.tuning.trial import Bench
 
@@ -37,6 +39,7 @@ class Problem:
     name: str
     from_memory: bool
     notes: list[str]  # for the user: what was decided about the data, and what looks wrong
+    warnings: tuple[str, ...]  # those of the notes that tell of something wrong
     roles: Roles
     fingerprint: str
     rows: pl.DataFrame  # all but the test rows
@@ -44,6 +47,12 @@ class Problem:
     bench: Bench
     test_rows: Any  # rows set aside, the user's own file or frame, or None
     test_groups: np.ndarray | None
+
+    @property
+    def source(self) -> str:
+        if self.from_memory:
+            return "a table in memory"
+        return self.config.data.name if self.config.data else f"{self.config.demo} (demo)"
 
     @property
     def metric(self) -> Metric:
@@ -147,6 +156,7 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
         name,
         rows is not None,
         study.notes,
+        study.warnings,
         roles,
         study.fingerprint,
         table,
@@ -163,8 +173,11 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
 
 def with_test_data(config: Config) -> pl.DataFrame:
     """The rows of the config's two files together."""
-    data, test = (as_table(source, config.read) for source in (_source(config, None)[0], config.test_data))
-    return pl.concat([data, test], how="diagonal_relaxed").select(data.columns)
+    source, _, target = _source(config, None)
+    data = filled_table(source, reading := Reading(config.read))
+    # Joined as text, since two files may type a column differently. A file's labels 0 and 1 are still numbers.
+    both = pl.concat([data, filled_table(config.test_data, Reading(config.read))], how="diagonal_relaxed")
+    return both.select(data.columns).with_columns(as_table(both.select(target), config.read) if reading.untyped else [])
 
 
 def _source(config: Config, rows: Any) -> tuple[Any, str, str]:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from gbmtune.explain import fold_importance
+from gbmtune.fold import Fold
 from gbmtune.metrics import Metric
 from gbmtune.options import GBMOptions
 from gbmtune.records import Trial, TrialFit, TrialResult, TrialState
-from gbmtune.training import Fit, Fold, fit
+from gbmtune.training import Fit, fit
 from gbmtune.tuning.policy import Hurdle, loss_of
 
 
