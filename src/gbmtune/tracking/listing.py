@@ -1,0 +1,77 @@
+"""An overview of the studies in the store. It changes nothing there."""
+
+from dataclasses import dataclass
+
+from filelock import Timeout
+from mlflow import MlflowClient
+from mlflow.entities import Run
+
+from gbmtune.tracking import queries, tags, tidy
+from gbmtune.tracking.store import Store
+
+_STATES = {"FINISHED": "finished", "FAILED": "failed"}
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    data: str
+    target: str
+    state: str  # running, finished, stopped or failed
+    trials: int
+    metric: str
+    score: float | None  # the best trial's, on the validation rows
+    test_score: float | None
+    model: str | None  # its latest registered version, with any aliases
+    active: float  # seconds since the epoch
+
+
+def list_studies() -> list[Listed]:
+    """One entry for each parent run, so a name comes back when its data or settings changed, or it was refitted."""
+    store = Store.current()
+    if store.database and not store.database.exists():
+        return []
+    with store.open() as client:
+        runs = sorted(queries.parent_runs(client), key=_last_active, reverse=True)
+        return [_listed(client, store, run) for run in runs]
+
+
+def _listed(client: MlflowClient, store: Store, run: Run) -> Listed:
+    labels, params, metrics = run.data.tags, run.data.params, run.data.metrics
+    return Listed(
+        labels[tags.STUDY],
+        labels.get(tags.DATA, "-"),
+        params.get("columns.target", "-"),
+        "running" if _is_running(store, run) else _STATES.get(run.info.status, "stopped"),
+        int(metrics.get("trials", 0)),
+        params.get("metric", "-"),
+        metrics.get("score"),
+        metrics.get("test_score"),
+        _model(client, run),
+        _last_active(run),
+    )
+
+
+def _last_active(run: Run) -> float:
+    return max(float(run.data.tags[tags.HEARTBEAT]), (run.info.end_time or 0) / 1000)
+
+
+def _is_running(store: Store, run: Run) -> bool:
+    """A killed process leaves its run marked as running."""
+    if run.info.status != "RUNNING":
+        return False
+    try:
+        with store.lock(run.data.tags[tags.STUDY]).acquire(blocking=False):
+            return tidy.is_alive_elsewhere(store, run)
+    except Timeout:
+        return True
+
+
+def _model(client: MlflowClient, run: Run) -> str | None:
+    versions = client.search_model_versions(f"run_id = '{run.info.run_id}'")
+    if (latest := max(versions, key=lambda version: int(version.version), default=None)) is None:
+        return None
+    aliases = client.get_registered_model(latest.name).aliases
+    return " ".join(
+        [f"v{latest.version}", *(f"@{name}" for name in aliases if str(aliases[name]) == str(latest.version))]
+    )
