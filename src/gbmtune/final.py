@@ -7,6 +7,7 @@ import numpy as np
 
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.kernels.layout import Array
+from gbmtune.engine.threads import over_ranges
 from gbmtune.evaluation import outcome_of
 from gbmtune.fold import prepare
 from gbmtune.intervals import adaptive_intervals
@@ -16,6 +17,7 @@ from gbmtune.options import GBMOptions
 from gbmtune.training import fit, settle, validated
 
 _STEPS = 12
+_LARGE = 10**6  # values in a table on which threads serve one fit as well as they serve several
 _WORTH_A_MEMBER = 2e-4  # of the loss
 
 
@@ -67,8 +69,14 @@ def fit_final(
 
     `oof` holds the blend's out-of-fold raw scores and their rows, which set its threshold, scores and intervals.
     """
-    fold = prepare(dataset, None, threads)
-    models = [fit(fold, options, metric=metric, threads=threads, callback=callback).model for options, _ in recipe]
+    fold, fitted = prepare(dataset, None, threads), {}
+    side_by_side = 1 if dataset.matrix.size > _LARGE else min(threads, len(recipe))
+
+    def fit_member(at: int, _: int) -> None:
+        fitted[at] = fit(fold, recipe[at][0], metric=metric, threads=threads // side_by_side, callback=callback).model
+
+    over_ranges(fit_member, len(recipe), 1, side_by_side)
+    models = [fitted[at] for at in range(len(recipe))]
     members = tuple(replace(model.members[0], weight=weight) for model, (_, weight) in zip(models, recipe, strict=True))
     model = replace(models[0], members=members)
     return calibrated(model, *oof, threads) if oof else model

@@ -1,0 +1,32 @@
+"""`python -m experiments.benchmark NAME`. docs/benchmarks.md has the results and the method."""
+
+import typer
+
+from experiments.benchmark import accuracy, inference, kills, reading, resources, scaling, study, training
+
+COMMANDS = {
+    "training": training.main,
+    "prediction": inference.prediction,
+    "explanation": inference.explanation,
+    "resources": resources.main,
+    "reading": reading.main,
+    "study": study.main,
+    "accuracy": accuracy.main,
+    "scaling": scaling.main,
+    "kills": kills.main,
+}
+
+app = typer.Typer(add_completion=False)
+for name, command in COMMANDS.items():
+    app.command(name)(command)
+
+
+@app.callback(invoke_without_command=True)
+def default(context: typer.Context) -> None:
+    """Benchmarks. With no command: training on the smaller generated tables."""
+    if context.invoked_subcommand is None:
+        training.main(large=False)
+
+
+if __name__ == "__main__":
+    app()
