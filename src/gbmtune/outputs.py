@@ -8,13 +8,23 @@ import polars as pl
 from gbmtune.metrics import decide
 from gbmtune.model import Model
 
+_EXPLAINED_VALUES = 4_000_000  # at once: every class has a value for each row and column
+
 
 def prediction_names(model: Model) -> list[str]:
     return ["prediction", *(f"probability_{label}" for label in model.target.spellings)]
 
 
-def predictions(model: Model, rows: Any, threads: int | None = None, as_text: bool = False) -> pl.DataFrame:
-    """`as_text` spells labels as the training file did."""
+def predictions(
+    model: Model,
+    rows: Any,
+    threads: int | None = None,
+    *,
+    as_text: bool = False,
+    coverage: float | None = None,
+    explain: bool = False,
+) -> pl.DataFrame:
+    """One row for each of `rows`. `as_text` spells labels as the training file did."""
     target = model.target
     if target.labels:
         chances = model.predict_proba(rows, threads)
@@ -22,14 +32,19 @@ def predictions(model: Model, rows: Any, threads: int | None = None, as_text: bo
         columns = [labels.gather(decide(chances, target.positive, model.threshold)), *chances.T]
     else:
         columns = [model.predict(rows, threads)]
-    return pl.DataFrame(dict(zip(prediction_names(model), columns, strict=True)))
+    table = pl.DataFrame(dict(zip(prediction_names(model), columns, strict=True)))
+    if coverage is not None:
+        table = table.hstack(model.predict_interval(rows, coverage, threads))
+    return table.hstack(_explanations(model, model.schema.encode(rows), threads)) if explain else table
 
 
-def explanations(model: Model, rows: Any, threads: int | None = None) -> pl.DataFrame:
-    """Shapley values with one row for each input row: of several classes, those of the predicted one."""
-    matrix = model.schema.encode(rows)
-    values, base = model.shapley_values(matrix, threads)
-    chosen = model.raw_scores(matrix, threads).argmax(axis=0) if len(base) > 1 else np.zeros(len(matrix), int)
-    by_row = values[chosen, :, np.arange(len(matrix))]
-    named = {f"shap_{column.name}": by_row[:, at] for at, column in enumerate(model.schema.columns)}
-    return pl.DataFrame(named | {"base_value": base[chosen]})
+def _explanations(model: Model, matrix: np.ndarray, threads: int | None) -> pl.DataFrame:
+    """Shapley values and their base. Of more than two classes, those of each row's predicted one."""
+    names = [*(f"shap_{column.name}" for column in model.schema.columns), "base_value"]
+    table, step = np.empty((len(matrix), len(names))), _EXPLAINED_VALUES // (len(names) * model.loss.outputs) + 1
+    for start in range(0, len(matrix), step):
+        part = matrix[start : start + step]
+        values, base = model.shapley_values(part, threads)
+        chosen = model.raw_scores(part, threads).argmax(axis=0)
+        table[start : start + step] = np.column_stack([values[chosen, :, np.arange(len(part))], base[chosen]])
+    return pl.DataFrame(table, schema=names, orient="row")

@@ -90,7 +90,7 @@ def _page(recorder: Recorder, search: Search, result: TuneResult, screen: Screen
     alike = suspects and part("the search for look-alike columns", lambda: stand_ins(trained_on, suspects))
 
     shares = recorder.option_shares
-    test_in_memory = False
+    test_in_memory = problem.test_from_memory if hasattr(problem, "test_from_memory") else False
     return render(
         result=result,
         problem=problem,

@@ -25,13 +25,14 @@ class Axis:
     ticks: list[tuple[float, str]]
 
     @classmethod
-    def over(cls, title: str, *values: np.ndarray | Sequence[float], percent: bool = False) -> Self:
-        """An axis with round ticks that holds all these values."""
+    def over(cls, title: str, *values: np.ndarray | Sequence[float], percent: bool = False, steps: int = 7) -> Self:
+        """An axis that holds all these values, with round ticks in at most this many steps."""
         every = np.concatenate([np.ravel(each) for each in values])
         low, high = float(every.min()), float(every.max())
         margin = (high - low) * _MARGIN or abs(low) * _MARGIN or 1.0
         low, high = low - margin, high + margin
-        ticks = [float(t) for t in MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high) if low <= t <= high]
+        locator = MaxNLocator(steps if max(-low, high) < 1e5 * (high - low) else 2, steps=[1, 2, 5, 10])  # long labels
+        ticks = [float(tick) for tick in locator.tick_values(low, high) if low <= tick <= high]
         return cls(title, low, high, list(zip(ticks, _labels(ticks, percent), strict=True)))
 
     @classmethod

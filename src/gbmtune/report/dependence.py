@@ -63,7 +63,7 @@ def dependence_charts(model: Model, found: Sequence[Dependence]) -> list[Chart]:
     if target.positive is not None:
         title = f"probability of {target.spellings[target.positive]}"
     means = [each.means[:, outputs] for each, outputs in zip(found, shown, strict=True)]
-    scale = Axis.over(title, *means, percent=bool(target.labels))
+    scale = Axis.over(title, *means, percent=bool(target.labels), steps=6)
 
     charts = []
     for each, outputs, mean in zip(found, shown, means, strict=True):

@@ -9,7 +9,8 @@ from gbmtune.metrics import Outcome
 from gbmtune.report.chart import Axis, Chart, Heat
 from gbmtune.report.sampling import sample
 
-_MOST_DOTS, _MOST_CLASSES, _MOST_MIXUPS, _NAMED_CURVES, _CURVE_POINTS, _BINS = 2000, 30, 5, 3, 200, 10
+_MOST_DOTS, _MOST_CLASSES, _MOST_MIXUPS, _BINS = 2000, 30, 5, 10
+_NAMED_CURVES, _CURVE_POINTS, _CORNER = 3, 200, 0.05
 
 
 @dataclass(frozen=True)
@@ -59,16 +60,24 @@ def _roc(outcome: Outcome, target: Target) -> Chart:
     for index, (_, hits, alarms) in zip(outcome.scored_classes, outcome.rankings, strict=True):
         if hits[-1] and alarms[-1]:
             x, y = np.append(0, alarms / alarms[-1]), np.append(0, hits / hits[-1])
-            kept = np.minimum((x + y).searchsorted(np.linspace(0, 2, _CURVE_POINTS)), len(x) - 1)
-            curves.append((float(np.trapezoid(y, x)), target.spellings[index], x[kept], y[kept]))
-    axes = (Axis.over(f"{kind} positive rate", [0, 1], percent=True) for kind in ("false", "true"))
-    caption = "Each class against the rest; the hardest are named." if len(curves) > 1 else "The dashed line is chance."
-    chart = Chart("ROC", next(axes), next(axes), caption).draw("dashes", [0, 1], [0, 1], "ink")
+            curves.append((float(np.trapezoid(y, x)), target.spellings[index], x, y))
     curves = sorted(curves, key=lambda curve: curve[0])[:_MOST_CLASSES]
-    for _, _, x, y in curves[_NAMED_CURVES:]:
-        chart.draw("line", x, y, "faint")
-    for at, (area, name, x, y) in enumerate(curves[:_NAMED_CURVES]):
-        chart.draw("line", x, y, f"c{at}", f"{name}: AUC {area:.3f}")
+    # Curves that all hug the corner would show nothing at full scale.
+    reach = _CORNER if curves and all(np.interp(_CORNER, x, y) > 0.9 for _, _, x, y in curves) else 1.0
+    rates = reach * np.linspace(0, 1, _CURVE_POINTS) ** 2
+    heights = [np.interp(rates, x, y) for _, _, x, y in curves]
+
+    caption = "The dashed line is chance." if reach == 1 else "Only the top left corner is drawn."
+    if len(curves) > 1:
+        caption += " Each class is set against the rest, and the hardest are named."
+    up = Axis.over("true positive rate", [0, 1] if reach == 1 else [0.9, 1], *heights, percent=True)
+    chart = Chart("ROC", Axis.over("false positive rate", rates, percent=True), up, caption)
+    if reach == 1:
+        chart.draw("dashes", [0, 1], [0, 1], "ink")
+    for height in heights[_NAMED_CURVES:]:
+        chart.draw("line", rates, height, "faint")
+    for at, (area, name, _, _) in enumerate(curves[:_NAMED_CURVES]):
+        chart.draw("line", rates, heights[at], f"c{at}", f"{name}: AUC {area:.3f}")
     return chart
 
 

@@ -42,7 +42,7 @@ def shapley_summary(model: Model, matrix: np.ndarray, threads: int) -> ShapleySu
     pushes = values[0, order]
     if target.positive is not None:  # raw scores are the second class's
         unit, pushes = f"the log odds of {target.spellings[target.positive]}", pushes if target.positive else -pushes
-    axis = Axis.over(f"effect on {unit}", pushes, [0])
+    axis = Axis.over(f"effect on {unit}", pushes, [0], steps=9)
     swarms = [_swarm(model, name, matrix, row, axis) for name, row in zip(names, pushes, strict=True)]
     return ShapleySummary(len(matrix), unit, names, swarms, None)
 

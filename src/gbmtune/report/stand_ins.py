@@ -36,7 +36,7 @@ def stand_ins(data: Dataset, leading: Sequence[str]) -> list[list[str]]:
     for lead, row in zip(leads, likeness, strict=True):
         group = [lead, *(at for at in np.flatnonzero(row >= _ALIKE).tolist() if at != lead)]
         if len(group) > 1 and not any(set(group) <= set(earlier) for earlier in groups):
-            groups.append(group)
+            groups = [*(earlier for earlier in groups if not set(earlier) <= set(group)), group]
     return [[names[at] for at in group] for group in groups]
 
 

@@ -4,9 +4,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import mlflow.pyfunc as pyfunc  # `from mlflow import pyfunc` gives a lazy stand-in for the module
 import pandas as pd
 import polars as pl
-from mlflow import pyfunc
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model as MlflowModel
 
