@@ -155,3 +155,10 @@ def test_write_read_train_save_load_predict(tmp_path_factory, table, form, rando
         assert_array_equal(model.predict(source), expected)
     some = random.sample(range(len(table)), 2)
     assert_array_equal(model.predict(table[some].to_dicts()), expected[some])
+
+
+@pytest.mark.parametrize("name", ["*", "^a.*$", "", "$x$ [b]"])
+def test_names_that_look_like_patterns(name):
+    table = pl.DataFrame({"x": ["1,5", "NA"] * 10, PRICE: [1.0, 2, 1, 3] * 5})
+    renamed = table.rename({"x": name})
+    assert_array_equal(reloaded(renamed).predict(renamed), reloaded(table).predict(table))

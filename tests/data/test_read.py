@@ -183,3 +183,18 @@ def test_reading_loads_no_heavy_library(save):
     code = "import sys, gbmtune.data.study_table; gbmtune.read_table(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, save(CLEAN)], text=True).split()
     assert not {"pandas", "numba", "mlflow", "sklearn"}.intersection(loaded)
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "height"),
+    [
+        ("Made by,Bob\n\na,b\n1,2\n3,4\n5,6\n", ["a", "b"], 3),
+        (",a\n0,1\n1,3\n", ["Unnamed: 0", "a"], 2),
+        ("a,,c,d\nx,y,z,w\nq,r,s,t\n", ["a", "Unnamed: 1", "c", "d"], 2),
+        ("name,2019,2020\nx,1,2\n", ["name", "2019", "2020"], 1),
+        ("n,a,b\nbob,-,-\nx,1,2\ny,3,4\nz,5,6\n", ["n", "a", "b"], 4),
+    ],
+)
+def test_where_the_table_starts(save, text, names, height):
+    table = read_table(save(text))
+    assert (table.columns, table.height) == (names, height)

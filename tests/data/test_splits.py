@@ -63,7 +63,7 @@ def test_too_few_rows_or_groups():
 
 
 def test_held_out_rows_change_no_encoding():
-    table = pl.DataFrame({"c": list("abab") + ["z"], "y": [1.0, 2, 3, 4, 5]})
+    table = pl.DataFrame({"c": [*list("abab"), "z"], "y": [1.0, 2, 3, 4, 5]})
     loaded = load_labelled(table, Roles("y"))
     train, valid = make_datasets(loaded.table[:4], loaded.table[4:], loaded.roles)
     assert train.schema == make_datasets(table[:4], None, Roles("y"))[0].schema

@@ -21,7 +21,7 @@ PARTS: dict[str, Callable[[pl.Series], pl.Series]] = {
     "minute": lambda moments: moments.dt.minute(),
 }
 
-_MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC".split()
+_MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 _MONTH = rf"({'|'.join(_MONTHS)})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)?\.?"
 _DAY, _YEAR, _END = r"([0-9]{1,2})(?:ST|ND|RD|TH|\.)?", r"([0-9]{4}|[0-9]{2})", r"(?:,? +|T|$)"
 DATE_LIKE = rf"(?i)^\s*[0-9]{{1,4}}[-/.年] ?[0-9]{{1,2}}[-/.月]|^\s*[0-9]{{4}}-[0-9]{{2}}\s*$|{_MONTH}[ ,/-]*[0-9]"

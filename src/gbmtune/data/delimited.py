@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO
 
+import numpy as np
 import polars as pl
 
 from gbmtune.data.layout import HEAD_ROWS, find_header
 from gbmtune.data.reading import Reading, how_to_set
 from gbmtune.errors import InputError
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 4 << 20
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1250", "cp1251"]
 _ENCODINGS += ["cp932", "gb18030", "cp949"]
@@ -25,7 +26,7 @@ _END = "\0"  # a line that no block holds: if it lands inside a cell, a quote wa
 def text_blocks(stream: IO[bytes], reading: Reading) -> Iterator[bytes]:
     """The stream as UTF-8 with plain line ends, in blocks of whole lines."""
     encoding, decoder, rest = reading.options.encoding, None, b""
-    while block := stream.read(BLOCK_BYTES):
+    while block := stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES):  # whole lines are not copied again
         if decoder is None and (encoding or not block.isascii()):  # until then, every encoding reads alike
             encoding = encoding or _encoding_of(block)
             decoder = codecs.getincrementaldecoder(encoding)()
@@ -36,7 +37,7 @@ def text_blocks(stream: IO[bytes], reading: Reading) -> Iterator[bytes]:
                 f"The file is not {encoding} text throughout. Name its encoding with {how_to_set('encoding', 'NAME')}."
             ) from None
         block = rest + block
-        end = max(block.rfind(b"\n"), block.rfind(b"\r", 0, -1)) + 1
+        end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
         block, rest = block[:end], block[end:]
         if block:
             yield _plain(block)
@@ -63,7 +64,7 @@ def read_delimited(stream: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame
     first = b""
     for block in blocks:
         first += block
-        if first.count(b"\n", 0, 1 << 16) > HEAD_ROWS or first.count(b"\n") > HEAD_ROWS:
+        if len(list(islice(io.BytesIO(first), HEAD_ROWS))) == HEAD_ROWS:
             break
     lines = [line.decode() for line in islice(io.BytesIO(first), HEAD_ROWS + (reading.options.header_row or 0))]
     reading.separator = reading.options.separator or _separator_of(lines)
@@ -82,7 +83,7 @@ def read_delimited(stream: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame
         batch, rest = _split_regular(block, names, reading.separator), b""
         if batch is None:
             batch, rest = _split_any(block, names, line, reading)
-        line += block.count(b"\n") - rest.count(b"\n")
+        line += int(np.count_nonzero(np.frombuffer(block, np.uint8, len(block) - len(rest)) == ord("\n")))
         yield batch
     if rest:
         raise InputError(f"Line {line + 1:,} opens a quote that is never closed.")
@@ -136,10 +137,8 @@ def _split_any(block: bytes, names: list[str], lines_before: int, reading: Readi
                 break
             if (
                 len(record) == width
-                or width == 1
-                and not record
-                or len(record) > width
-                and not "".join(record[width:]).strip()
+                or (width == 1 and not record)
+                or (len(record) > width and not "".join(record[width:]).strip())
             ):
                 rows.append(record[:width] or [""])
                 last_regular = done

@@ -56,9 +56,15 @@ def _likeliest_header(rows: Sequence[Sequence[str]], filled: list[int]) -> int:
     while above := [position for position in filled if position < at]:
         best = max(above, key=fullness)
         has_numbers = any(map(_NUMBER.fullmatch, rows[at]))
-        if fullness(best) <= (0.5 if has_numbers else 0.75) * fullness(at):
+        if fullness(best) <= (0.5 if has_numbers else 0.7) * fullness(at):
             break
         at = best
+    if width == 2:  # "Made by, Bob" is as full as the header here, and only the gap below it tells them apart
+        for position in filled[1:10]:
+            row, following = rows[position], rows[position + 1] if position + 1 < len(rows) else []
+            is_names = len(row) == 2 and not any(cell in MISSING_TEXT or cell[0].isdigit() for cell in row)
+            if is_names and position > at and position - 1 not in filled and any(map(_NUMBER.fullmatch, following)):
+                return at if any(map(_NUMBER.fullmatch, row)) else position
     return at
 
 

@@ -17,9 +17,14 @@ def positional_names(count: int) -> list[str]:
     return [f"x{position}" for position in range(count)]
 
 
+def safe_name(name: str) -> str:
+    """Polars takes ^...$ and * for patterns, and renames an empty name. A space at the end stops that."""
+    return f"{name} " if name in ("", "*") or (name.startswith("^") and name.endswith("$")) else name
+
+
 def unique_names(cells: Sequence[str], options: ReadOptions) -> list[str]:
     check_width(len(cells))
-    names = [cell or f"{UNNAMED}{position}" for position, cell in enumerate(cells)]
+    names = [safe_name(cell) if cell else f"{UNNAMED}{position}" for position, cell in enumerate(cells)]
     taken, repeats = set(names), Counter[str]()
     if len(taken) == len(names):
         return names

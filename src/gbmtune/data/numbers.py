@@ -4,11 +4,12 @@ Most values can be read in only one way. 1,234 and 1.234 cannot: the option, the
 training file settles them, and otherwise they are refused.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
 from gbmtune.data.reading import Reading, how_to_set
+from gbmtune.data.words import unreadable
 from gbmtune.errors import InputError
 
 EXACT_FLOATS = 2**53  # float64 holds every integer up to here
@@ -25,6 +26,7 @@ _IN_DOUBT = {";": ".,", "\t": ",", "|": ","}
 
 _CURRENCY = r"(?:US|R|A|C)?\p{Sc}|USD|EUR|GBP|CHF"
 _NUMBER_LIKE = rf"^[\s(+\-−]*(?:{_CURRENCY})?[\s+\-−]*[.,]?\d[\d\s.,'’]*(?:[eE][+-]?\d+)?\s*(?:{_CURRENCY}|%)?[)\-\s]*$"
+_PADDED = r"^\s*0[0-9]+\s*$"
 _DOUBTFUL = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:%)?$"
 _FORMS = {
     mark: rf"^[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{2,3}})*[{group} '][0-9]{{3}})"
@@ -37,10 +39,14 @@ def parse_numbers(
     text: pl.Series, reading: Reading, trained: Notation | None = None, predicting: bool = False
 ) -> tuple[pl.Series, Notation | None]:
     """The values (integers where all are whole, null where there is no number) and the notation that they use."""
+    notation: Notation | None = "1,234.5" if reading.options.decimal == "." else None
+    if not text.head(20).str.contains(".", literal=True).any():  # plain integers are common, and quicker
+        values = text.cast(pl.Int64, strict=False)
+        if values.count() and unreadable(text, values).is_empty():
+            return values, notation
     values = text.cast(pl.Float64, strict=False)
     rest = text.filter(values.is_null()).drop_nulls().unique() if values.null_count() > text.null_count() else None
     plain = rest is None or not has_numbers(rest)
-    notation: Notation | None = "1,234.5" if reading.options.decimal == "." else None
     if not plain or (values.count() and not _points_are_decimal(reading, trained)):
         spellings = text.drop_nulls().unique(maintain_order=True)
         rewritten, notation = _rewrite(spellings, reading, trained, predicting)
@@ -67,14 +73,18 @@ def _narrow(values: pl.Series, text: pl.Series) -> pl.Series:
 
 
 def is_huge(values: pl.Series) -> bool:
-    return max(abs(values.min() or 0), abs(values.max() or 0)) >= EXACT_FLOATS  # type: ignore[arg-type]
+    ends: list[Any] = [values.min() or 0, values.max() or 0]
+    return max(map(abs, ends)) >= EXACT_FLOATS
 
 
 def is_code(text: pl.Series) -> bool:
     """Whether leading zeros make these digits codes, and are not a slip in one cell."""
-    zeros = text.filter(text < "1")  # sorts before 1: a leading zero, a space or a sign
-    padded = zeros.filter(zeros.str.contains(r"^\s*0[0-9]+\s*$"))
-    if padded.is_empty() or text.str.contains(r"[0-9][.,][0-9]").any():
+    spaced = text.head(20).str.starts_with(" ").any()
+    zeros = text.filter((text.str.strip_chars_start() if spaced else text).str.starts_with("0")).unique()
+    if not zeros.str.contains(_PADDED).any():
+        return False
+    padded = text.filter(text.str.contains(_PADDED))
+    if text.str.contains(r"[0-9][.,][0-9]").any():
         return False
     digits = text.str.extract(r"^\s*([0-9]+)\s*$").drop_nulls().str.len_bytes()
     return len(padded) > 0.02 * len(digits) or digits.min() == padded.str.strip_chars().str.len_bytes().max()
@@ -91,6 +101,8 @@ def _rewrite(
     spellings: pl.Series, reading: Reading, trained: Notation | None, predicting: bool
 ) -> tuple[pl.Series, Notation | None]:
     """Each spelling as a program would write it."""
+    if len(signs := spellings.str.extract(f"({_CURRENCY})").drop_nulls().unique().sort()) > 1:
+        reading.notes.append(f"Column {spellings.name!r} mixes the currencies {', '.join(signs)}; none is converted.")
     bare = _undecorated(spellings)
     doubtful = bare.str.contains(_DOUBTFUL)
     proven = _proven_marks(bare) or _table_marks(reading)

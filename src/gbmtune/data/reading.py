@@ -15,7 +15,7 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 Ragged = Literal["error", "pad", "skip"]
 Duplicates = Literal["error", "rename"]
 
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS = 500
 _MOST_WARNINGS = 20
 
 
@@ -72,12 +72,12 @@ class Reading:
     notes: list[str] = field(default_factory=list)  # for the user: what was skipped or could not be read
 
     def text_samples(self) -> "list[pl.Series]":
-        """Some values of each text column, spread over the table."""
+        """Some values of each text column, from the start and the end of the table."""
         import polars as pl  # not at the top: `--help` imports this module
 
         if self.table is None:
             return []
-        rows = self.table.gather_every(self.table.height // _SAMPLE_ROWS + 1)
+        rows = self.table.head(_SAMPLE_ROWS).vstack(self.table.slice(_SAMPLE_ROWS).tail(_SAMPLE_ROWS))
         return [column.drop_nulls().str.strip_chars() for column in rows if column.dtype == pl.String]
 
     def warn(self) -> None:

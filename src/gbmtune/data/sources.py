@@ -11,7 +11,7 @@ import polars as pl
 
 from gbmtune.data.files import read_whole
 from gbmtune.data.limits import check_width
-from gbmtune.data.names import positional_names, unique_names
+from gbmtune.data.names import positional_names, safe_name, unique_names
 from gbmtune.data.reading import Reading
 from gbmtune.data.words import as_text
 from gbmtune.errors import InputError
@@ -48,6 +48,8 @@ def raw_table(source: Any, reading: Reading, wanted: Collection[str] = ()) -> pl
         sparse = " Sparse input is not supported: call .toarray()." if hasattr(source, "toarray") else ""
         raise InputError(f"A table must be a path, a frame, an array or records, not {type(source).__name__}.{sparse}")
     check_width(table.width)
+    if any(safe_name(name) != name for name in table.columns):
+        table = pl.DataFrame([values.alias(safe_name(values.name)) for values in table])
     reading.table = table
     return table
 

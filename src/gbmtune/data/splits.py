@@ -44,7 +44,7 @@ def make_folds(table: pl.DataFrame, roles: Roles, folds: int, holdout_fraction: 
         return _forward(table, roles, [fold / (folds + 1) for fold in range(1, folds + 1)])
     classes, units, dealt, strata = _deal(table, roles, seed)
     if classes.max() == 1:  # as above: each fold should validate on both classes
-        folds = max(2, min(folds, np.count_nonzero(strata == strata[0])))
+        folds = max(2, min(folds, int(np.count_nonzero(strata == strata[0]))))
     return _checked([_split(dealt[fold::folds], units, classes) for fold in range(folds)], table, roles)
 
 
@@ -64,7 +64,8 @@ def group_codes(table: pl.DataFrame, roles: Roles) -> np.ndarray | None:
 def time_ranks(table: pl.DataFrame, roles: Roles) -> np.ndarray | None:
     if roles.time is None:
         return None
-    column, times, _ = recognise(table[roles.time], Reading())
+    times = table[roles.time]
+    column, times, _ = recognise(times.cast(pl.String) if times.dtype == pl.Enum else times, Reading(), "number")
     if column.kind not in ("number", "date", "time"):
         raise InputError(f"The time column {roles.time!r} must hold dates or numbers, but holds {times[0]!r}.")
     if missing := (times.fill_nan(None) if times.dtype.is_float() else times).null_count():

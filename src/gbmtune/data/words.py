@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 # In a column of text only these exact spellings are missing: None, Nan, unknown and - may well be levels.
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
 MISSING_TEXT = frozenset(
-    ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N"]
-    + ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
+    ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N", *_SPREADSHEET_ERRORS)
 )
 # Among numbers or dates more words can only mean missing, in any letter case.
 MISSING_VALUE = sorted(
