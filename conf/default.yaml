@@ -53,11 +53,11 @@ search:
     per_cell: 300         # for each training row, feature and output
     start_factor: 6       # starting points may use this many times more
   pruning:                # null runs every fold of every trial
-    keep: [0.15, 0.5, 0.7]  # the share of trials that goes on after fold 1, after fold 2, and after each later one
+    keep: [0.08, 0.4, 0.6]  # the share of trials that goes on after fold 1, after fold 2, and after each later one
     after: 3              # how many earlier trials must have run that fold
   candidates: 6           # the best trials that may enter the blend, beside the starting points
 
 final:
   refit: true
-  blend: 5                # the most trials in the final model
+  blend: 6                # the most trials in the final model
   reserve_seconds: 3      # the part of a time budget that is kept for scoring, registering and the report

@@ -16,7 +16,7 @@ from gbmtune.model import Model
 from gbmtune.options import GBMOptions
 from gbmtune.training import fit, settle, validated
 
-_STEPS = 12
+_STEPS = 16
 _LARGE = 10**6  # values in a table on which threads serve one fit as well as they serve several
 _WORTH_A_MEMBER = 2e-4  # of the loss
 
@@ -53,7 +53,7 @@ def choose_blend(
 
 def refit_rounds(best_rounds: Sequence[int], train_share: float) -> int:
     """The rounds for a fit on all rows, from the folds' best. More rows bear more trees."""
-    return max(1, round(float(np.mean(best_rounds)) / train_share**0.5))
+    return max(1, round(float(np.mean(best_rounds)) / train_share))
 
 
 def fit_final(
