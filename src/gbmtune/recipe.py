@@ -33,7 +33,7 @@ def refit_config(stored: Mapping[str, Any], **settings: Any) -> tuple[Config, li
         raise StoreError("A later release of gbmtune wrote this study. Upgrade gbmtune to refit it.")
     starts = [member["options"] for member in stored["members"]]
     config = Config.load(
-        Config.model_validate(stored["config"]),
+        Config.model_validate(stored["config"] | {"time_budget": None, "threads": None}),
         trials=len(starts),
         test_fraction=0,
         search={"default_first": False, "base": {}, "starts": starts, "work_limit": None},

@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 _MOST_WAITING = 40  # records in the queue, each with its model
 _PROGRESS_SECONDS = 2.0
-_FLUSH_SECONDS, _STOP_SECONDS = 0.9, 1.4  # when stopping early: for the queued trials, and for everything
+_FLUSH_SECONDS, _STOP_SECONDS = 0.8, 1.6  # when stopping early: for the queued trials, and for everything
 _LIBRARIES = ["gbmtune", "numba", "numpy", "polars", "optuna", "mlflow"]
 
 
@@ -71,9 +71,12 @@ class Recorder:
             yield recorder
             recorder._drain()
         except BaseException as error:
-            recorder._give_up_at = time.monotonic() + _FLUSH_SECONDS
+            recorder._give_up_at = min(recorder._give_up_at, time.monotonic() + _FLUSH_SECONDS)
             status = "FAILED" if isinstance(error, Exception) else "KILLED"
             wait([recorder._thread.submit(recorder._close, status)], _STOP_SECONDS)
+            if kept := sum(trial.state != "failed" for trial in list(recorder._recorded.values())):
+                screen.say(f"Stopped. {kept} finished trials are kept: run the same command again to continue.")
+                screen.say(f'The best model so far:  gbmtune.load_best("{problem.name}", alias="so-far")')
             raise
         else:
             patiently(recorder._thread.submit(recorder._close, "FINISHED"))
@@ -151,8 +154,7 @@ class Recorder:
 
     def _queue(self, write: Callable[[], T]) -> Future[T]:
         def guarded() -> T:
-            if time.monotonic() > self._give_up_at:
-                raise StoreError("The study has stopped.")
+            self._refuse_if_late()
             try:
                 with self._store.explained():
                     return write()
@@ -162,6 +164,10 @@ class Recorder:
 
         self._waiting.append(future := self._thread.submit(guarded))
         return future
+
+    def _refuse_if_late(self) -> None:
+        if time.monotonic() > self._give_up_at:
+            raise StoreError("The study has stopped.")
 
     def _drain(self) -> None:
         while self._waiting:
@@ -177,6 +183,7 @@ class Recorder:
         client = self._resources.enter_context(self._store.open(create=True))
         from gbmtune.tracking.study import StudyRun
 
+        self._refuse_if_late()  # there might be no time left to end the run
         self._study = StudyRun(client, self._store, problem.name, problem.key, self._screen.say, title)
         self._charted = int(self._study.run.data.metrics.get("trials", 0))
         if self._store.database is None:

@@ -12,7 +12,6 @@ import polars as pl
 
 from gbmtune.config import Config
 from gbmtune.engine.threads import thread_count
-from gbmtune.errors import StoreError
 from gbmtune.recipe import recipe_to_dict
 from gbmtune.recording import Recorder
 from gbmtune.report.result import TuneResult
@@ -59,7 +58,7 @@ def run_study(
     problem = prepare_problem(config, screen, rows, test_rows)
     with ExitStack() as workers:
         submit = workers.enter_context(start_workers(problem, scheduler))  # may refuse, so nothing is written before
-        with Recorder.open(Store.current(), problem, screen) as recorder, _advice_on_stopping(problem, screen):
+        with Recorder.open(Store.current(), problem, screen) as recorder:
             search = Search(problem, *recorder.history())
             with workers:
                 _run_trials(search, submit, recorder, screen, deadline)
@@ -114,33 +113,20 @@ def start_workers(problem: Problem, scheduler: Any = None) -> Iterator[Submit]:
 def _run_trials(search: Search, submit: Submit, recorder: Recorder, screen: Screen, deadline: float) -> None:
     if search.trials:
         screen.say(f"Continuing: {len(search.trials)} of {search.total} trials are done.")
-    metric, reserve = search.problem.metric.name, finish_seconds(search)
+    metric, threads = search.problem.metric.name, thread_count(search.problem.config.threads)
     with screen.progress(search.total) as show:
         for result in search.run(submit):
             if result is not None:
                 recorder.add_trial(result, is_candidate=result.trial.number in search.fits)
-                reserve = finish_seconds(search)
                 if result.trial.error:
                     screen.say(f"Trial {result.trial.number} failed: {result.trial.error}")
             recorder.check()
             best = search.candidates[:1]
             show(len(search.trials), f"best {metric} {number(best[0].score)}" if best else "")
-            out_of_time = time.monotonic() + reserve + recorder.backlog * _RECORD_SECONDS > deadline
-            if out_of_time and best and len(search.trials) < search.total:
+            still_to_do = finish_seconds(search, threads) + recorder.backlog * _RECORD_SECONDS
+            if time.monotonic() + still_to_do > deadline and best and len(search.trials) < search.total:
                 screen.say(f"The time budget ends the search after {len(search.trials)} of {search.total} trials.")
                 return
-
-
-@contextmanager
-def _advice_on_stopping(problem: Problem, screen: Screen) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        screen.say("Stopped. The finished trials are kept: run the same command again to continue.")
-        screen.say(f'The best model so far:  gbmtune.load_best("{problem.name}", alias="so-far")')
-        raise
-    except StoreError as error:
-        raise StoreError(f"{error} Any finished trials are kept, and the same command continues them.") from None
 
 
 def _result(search: Search, final: Finish) -> TuneResult:

@@ -64,11 +64,12 @@ def test_an_interrupt_keeps_the_finished_trials(reference, folder, capsys):
     assert_ends_as(reference, tune())
 
 
-def test_a_full_disk_says_so_and_loses_nothing(reference, folder):
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(StoreError, match=r"disk is full.*trials are kept"):
+def test_a_full_disk_says_so_and_loses_nothing(reference, folder, capsys):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(StoreError, match="disk is full"):
         break_at(patch, artifacts, "upload_folder", 11, OSError(errno.ENOSPC, "No space left on device"))
-        tune()
+        tune(quiet=False)
     assert len(recorded_trials()) == 4
+    assert "4 finished trials are kept" in capsys.readouterr().out
     with pytest.warns(UserWarning, match="best so far"):
         assert gbmtune.load_best().scores["rmse"] < 50
     assert_ends_as(reference, tune())

@@ -37,29 +37,29 @@ class Finish:
     test_scores: dict[str, float]
 
 
-def refit_seconds(problem: Problem, trial: Trial) -> float:
-    """A guess at how long this trial takes to refit, from how long its folds took."""
-    if not problem.config.final.refit:
+def finish_seconds(search: Search, threads: int) -> float:
+    """The time to keep for `finish`, with a margin: the search ends only once it has begun to eat into this."""
+    return 1.3 * _refit_seconds(search, search.candidates[: search.problem.config.final.blend], threads) + 0.3
+
+
+def _refit_seconds(search: Search, trials: Sequence[Trial], threads: int) -> float:
+    """A guess at how long these trials and the baseline take to refit side by side, from how long their folds took."""
+    problem, baseline = search.problem, _untuned(search)
+    if not problem.config.final.refit or not trials:
         return 0.0
-    return trial.seconds / len(trial.fold_scores) / problem.train_share**1.5
-
-
-def finish_seconds(search: Search) -> float:
-    """The time to keep for `finish`: enough for the best trials of a blend, and for the baseline beside them."""
-    problem = search.problem
-    trials = search.candidates[: problem.config.final.blend] + _untuned(search)
-    return sum(refit_seconds(problem, trial) for trial in trials)
+    fits = trials if trials == baseline else [*trials, *baseline]
+    seconds = [trial.seconds / len(trial.fold_scores) / problem.train_share**1.5 for trial in fits]
+    return max(*seconds, sum(seconds) / threads)
 
 
 def finish(search: Search, threads: int, seconds_left: float = math.inf) -> Finish:
-    """Short of time, the blend shrinks to one trial, and then that trial's own model is kept as it is."""
-    problem, final = search.problem, search.problem.config.final
-    candidates, untuned = search.candidates, _untuned(search)
-    seconds_left -= sum(refit_seconds(problem, trial) for trial in untuned)
-    recipe = _choose(search, final.blend)
-    if sum(refit_seconds(problem, each.trial) for each in recipe) > seconds_left:
-        recipe = [ingredient(search, candidates[0])]
-    refitted = final.refit and refit_seconds(problem, recipe[0].trial) <= seconds_left
+    """Short of time, the blend shrinks and, at the last, the best trial's own model is kept as it is."""
+    problem, untuned = search.problem, _untuned(search)
+    for most in range(problem.config.final.blend, 0, -1):
+        recipe = _choose(search, most)
+        if in_time := _refit_seconds(search, [each.trial for each in recipe], threads) <= seconds_left:
+            break
+    refitted = problem.config.final.refit and in_time
 
     with stoppable_pool(threads) as (pool, stop):
 
@@ -71,7 +71,10 @@ def finish(search: Search, threads: int, seconds_left: float = math.inf) -> Fini
         chosen = pool.submit(build, recipe)
         if problem.test_rows is None:
             return Finish(patiently(chosen), recipe, refitted, None, {})
-        baselines = {UNTUNED: pool.submit(build, [ingredient(search, untuned[0])])} if untuned else {}
+        baselines = {}
+        if untuned:
+            won = [each.trial for each in recipe] == untuned
+            baselines[UNTUNED] = chosen if won else pool.submit(build, [ingredient(search, untuned[0])])
         model = patiently(chosen)
         trained_on = problem.dataset if refitted else problem.bench.folds[0].train
         baselines[CONSTANT] = pool.submit(constant_model, trained_on, model.options, problem.metric.name)

@@ -38,6 +38,7 @@ class Problem:
     config: Config
     name: str
     from_memory: bool
+    test_from_memory: bool
     notes: list[str]  # for the user: what was decided about the data, and what looks wrong
     warnings: tuple[str, ...]  # those of the notes that tell of something wrong
     roles: Roles
@@ -130,7 +131,8 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
     study = load_labelled(source, roles, config.read)
     table, roles, validation = study.table, study.roles, config.validation
 
-    test_rows, test_groups = config.test_data if test_rows is None else test_rows, None
+    test_from_memory, test_groups = test_rows is not None, None
+    test_rows = test_rows if test_from_memory else config.test_data
     if test_rows is None and validation.test_fraction:
         kept, held = set_aside(table, roles, validation.test_fraction, config.seed)
         table, test_rows = table[kept], table[held]
@@ -155,6 +157,7 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
         config,
         name,
         rows is not None,
+        test_from_memory,
         study.notes,
         study.warnings,
         roles,

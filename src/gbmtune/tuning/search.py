@@ -4,6 +4,7 @@ Trial n is planned from trials 0 to n - lag alone, and waits for them. The order
 nothing, and a continued search is the uninterrupted one.
 """
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -21,6 +22,7 @@ from gbmtune.tuning.trial import Plan, failure
 from gbmtune.tuning.workers import TICK_SECONDS, Submit
 
 _MOST_FAILURES = 5
+_BUDGET_SHARE = 0.08  # the most of a time budget for one trial: a trial that is cut off gives nothing
 
 
 def candidates(trials: Iterable[Trial], config: Config, metric: Metric) -> list[Trial]:
@@ -76,11 +78,16 @@ class Search:
         config = self.problem.config
         is_start = number < len(config.starts)
         seen = [self.trials[earlier] for earlier in range(number - config.search.lag + 1)]
+        work_limit = policy.work_limit(config.search.work_limit, self.problem.cells, is_start)
+        if config.time_budget:  # a unit of work is about a nanosecond
+            work_limit = min(
+                work_limit or math.inf, 1e9 * config.time_budget * _BUDGET_SHARE / len(self.problem.splits)
+            )
         return Plan(
             number,
             changes,
             config.trial_options(number, changes),
-            policy.work_limit(config.search.work_limit, self.problem.cells, is_start),
+            work_limit,
             {} if is_start else policy.hurdles(seen, self.problem.metric, config.search.pruning),
         )
 
