@@ -1,6 +1,6 @@
 """Permutation importance."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,14 @@ import polars as pl
 from gbmtune.data.dataset import Dataset, dataset_for
 from gbmtune.engine.binning import Edges
 from gbmtune.engine.kernels.layout import Array
+from gbmtune.engine.shuffling import changes_of_sums
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.fold import Fold
 from gbmtune.metrics import metric_for
 from gbmtune.model import Member, Model
+
+_MOST_SCORES = 2**21  # shuffled raw scores that are held at once
 
 
 @dataclass(frozen=True)
@@ -28,44 +31,37 @@ class Importance:
 
 
 class _Shuffler:
-    """One member's raw scores with a column shuffled. Only the trees that use that column are run again."""
+    """One member's raw scores with a column shuffled."""
 
-    def __init__(self, member: Member, matrix: Array, threads: int) -> None:
-        self._member, self._matrix, self._threads, forest = member, matrix, threads, member.forest
-        self._bins = forest.used_edges.apply(member.features.apply(matrix), threads)
-        self._sums = self._run(None)
+    def __init__(self, member: Member, matrix: Array, orders: list[Array], threads: int) -> None:
+        self._member, self._matrix, self._orders, self._threads = member, matrix, orders, threads
+        self._bins = member.forest.used_edges.apply(member.features.apply(matrix), threads)
+        self._sums = member.forest.sums(self._bins, len(matrix), threads)
         inputs = member.features.inputs
-        self._inputs = [set(inputs[source]) for source in forest.edges.sources]
-        self._uses = np.zeros((len(self._bins), forest.trees), bool)
-        self._uses[forest.splits[1], forest.splits[0]] = True
+        self._inputs = [set(inputs[source] if source >= 0 else ()) for source in member.forest.used_edges.sources]
 
-    def _run(self, trees: Array | None) -> Array:
-        return self._member.forest.sums(self._bins, len(self._matrix), trees, self._threads)
+    def raw(self, change: Array | float = 0.0) -> Array:
+        return self._member.forest.to_raw(self._sums + change) * self._member.weight
 
-    def _shuffled_bins(self, feature: int, column: set[int], order: Array) -> Array:
+    def changes(self, columns: list[set[int]], callback: Callable[[], object] | None) -> Array:
+        """[columns, orders, outputs, rows], where a column is a set of the schema's features."""
+        stand_ins = [
+            {at: self._shuffled_bins(at, column) for at, inputs in enumerate(self._inputs) if inputs & column}
+            for column in columns
+        ]
+        shape = len(self._orders), len(self._matrix)
+        return changes_of_sums(self._member.forest, self._bins, stand_ins, *shape, self._threads, callback)
+
+    def _shuffled_bins(self, feature: int, column: set[int]) -> list[Array]:
         if self._inputs[feature] <= column:
-            return self._bins[feature, order]
+            return [self._bins[feature].take(order) for order in self._orders]
         features, edges = self._member.features, self._member.forest.edges
         derived = features.derived[edges.sources[feature] - len(features.plain)]
-        values = derived.compute(*(self._matrix[order if i in column else slice(None), i] for i in derived.inputs))
-        return Edges(np.zeros(1, np.int64), edges.table[feature : feature + 1]).apply(values[:, None])[0, : len(order)]
-
-    def raws(self, column: set[int], orders: list[Array]) -> Iterator[Array]:
-        """Raw scores for each order of rows in these features of the schema."""
-        forest, rows = self._member.forest, len(self._matrix)
-        features = [feature for feature, inputs in enumerate(self._inputs) if inputs & column]
-        trees: Any = np.flatnonzero(self._uses[features].any(axis=0))
-        if len(trees) * (len(orders) + 1) > forest.trees * len(orders):
-            trees, others = None, 0.0  # taking these trees out first would cost more than it saves
-        else:
-            others = self._sums - self._run(trees)
-        original = self._bins[features]
-        for order in orders:
-            for feature in features:
-                self._bins[feature, :rows] = self._shuffled_bins(feature, column, order)
-            sums = others + self._run(trees)
-            self._bins[features] = original
-            yield forest.to_raw(sums) * self._member.weight
+        own_edges, bins = Edges(np.zeros(1, np.int64), edges.table[feature : feature + 1]), []
+        for order in self._orders:
+            inputs = (self._matrix[:, i].take(order) if i in column else self._matrix[:, i] for i in derived.inputs)
+            bins.append(own_edges.apply(derived.compute(*inputs).astype(np.float64)[:, None])[0, : len(order)])
+        return bins
 
 
 def importance(
@@ -76,22 +72,24 @@ def importance(
     threads: int = 1,
     callback: Callable[[], object] | None = None,
 ) -> Importance:
-    """In the order of the schema's columns. `callback` is called after each shuffle, and may raise."""
+    """In the order of the schema's columns. `callback` is called often, and may raise."""
     metric, random = metric_for(model.metric, model.loss), np.random.default_rng(seed)
-    shufflers = [_Shuffler(member, data.matrix, threads) for member in model.members]
     orders = [random.permutation(len(data.y)) for _ in range(repeats)]
+    shufflers = [_Shuffler(member, data.matrix, orders, threads) for member in model.members]
 
-    def scores(column: set[int], orders: list[Array]) -> Iterator[float]:
-        for raws in zip(*(shuffler.raws(column, orders) for shuffler in shufflers), strict=True):
-            yield metric.score(model.outcome(sum(raws[1:], raws[0]), data.y, data.weights))
-            if callback:
-                callback()
+    def score(raws: list[Array]) -> float:
+        return metric.score(model.outcome(sum(raws[1:], raws[0]), data.y, data.weights))
 
     columns: dict[str, set[int]] = {}
     for index, feature in enumerate(model.schema.features):
         columns.setdefault(feature.column, set()).add(index)
-    (unshuffled,) = scores(set(), orders[:1])
-    shuffled = np.array([list(scores(column, orders)) for column in columns.values()]).reshape(-1, repeats)
+    unshuffled, shuffled = score([shuffler.raw() for shuffler in shufflers]), np.empty((len(columns), repeats))
+    at_once = max(1, _MOST_SCORES // (repeats * model.loss.outputs * len(data.y) * len(shufflers)))
+    for first in range(0, len(columns), at_once):
+        changes = [each.changes([*columns.values()][first : first + at_once], callback) for each in shufflers]
+        for at, repeat in np.ndindex(changes[0].shape[:2]):
+            raws = [shuffler.raw(own[at, repeat]) for shuffler, own in zip(shufflers, changes, strict=True)]
+            shuffled[first + at, repeat] = score(raws)
     worsening = unshuffled - shuffled if metric.maximize else shuffled - unshuffled
     return Importance(list(columns), worsening.mean(axis=1), worsening.std(axis=1), metric.name)
 

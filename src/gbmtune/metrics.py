@@ -81,7 +81,7 @@ def _huber(outcome: Outcome) -> float:
 
 
 def _log_loss(outcome: Outcome) -> float:
-    chances = outcome.predicted[np.arange(len(outcome.y)), outcome.y.astype(np.intp)]
+    chances = outcome.predicted.T.take(outcome.y.astype(np.intp) * len(outcome.y) + np.arange(len(outcome.y)))
     return outcome.mean(-np.log(np.maximum(chances, 1e-300)))
 
 

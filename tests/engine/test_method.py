@@ -168,7 +168,7 @@ def test_monotone_constraints_hold_everywhere(changes):
 def test_column_sampling_draws_for_each_node():
     X = np.random.default_rng(0).normal(size=(500, 4))
     forest = gbmtune.train(X, X[:, 0], rounds=400, tree_depth=1, column_sample=0.25).members[0].forest
-    np.testing.assert_allclose(np.bincount(forest.splits[1]) / 400, 0.25, atol=0.07)
+    np.testing.assert_allclose(np.bincount(forest.split_features) / 400, 0.25, atol=0.07)
 
 
 def test_missing_values_that_training_never_saw_follow_most_rows():

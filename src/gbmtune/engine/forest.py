@@ -1,6 +1,7 @@
 """A fitted set of trees, and its raw scores."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,17 +32,14 @@ class Forest:
     def trees(self) -> int:
         return len(self.starts) - 1
 
-    @cached_property
-    def splits(self) -> tuple[Array, Array]:
-        """The tree and the feature of every split."""
-        is_split = np.ones(len(self.leaves), bool)
-        is_split[self.starts[:-1]] = False
-        return np.repeat(np.arange(self.trees), np.diff(self.starts) - 1), self.leaves["feature"][is_split]
+    @property
+    def split_features(self) -> Array:
+        return np.delete(self.leaves["feature"], self.starts[:-1])
 
     @cached_property
     def used_edges(self) -> Edges:
         """The edges, less those of features that no tree looks at."""
-        used = np.bincount(self.splits[1], minlength=len(self.edges.sources)) > 0
+        used = np.bincount(self.split_features, minlength=len(self.edges.sources)) > 0
         return replace(self.edges, sources=np.where(used, self.edges.sources, -1))
 
     @cached_property
@@ -64,17 +62,20 @@ class Forest:
     def to_raw(self, sums: Array) -> Array:
         return sums * self.step + self.start[:, None]
 
-    def sums(self, columns: Array, rows: int, trees: Array | None = None, threads: int = 1) -> Array:
-        """The summed leaf values [outputs, rows] of all trees, or of the listed ones, for binned rows."""
-        trees = np.arange(self.trees) if trees is None else trees
+    def sums(self, columns: Array, rows: int, threads: int = 1) -> Array:
+        """The summed leaf values [outputs, rows] of binned rows."""
         sums = aligned((len(self.start), whole_tiles(rows)), np.float64)
 
         def add(start: int, stop: int) -> None:
-            add_trees(self.leaves, self.starts, trees, columns, start, stop, sums, np.empty(TILE, np.uint16))
+            add_trees(self.leaves, self.starts, columns, sums, np.empty(TILE, np.uint16), start, stop)
 
-        step = min(_STEP_WORK // (len(self.leaves) + 32 * self.trees + 1), max(rows // (4 * threads), 2 * TILE))
-        over_ranges(add, rows + -rows % STEP, whole_tiles(step + 1), threads)
+        self.over_rows(add, rows, threads)
         return sums[:, :rows]
+
+    def over_rows(self, task: Callable[[int, int], object], rows: int, threads: int, passes: int = 1) -> None:
+        """Share out padded rows, in steps that are short for a task that runs the forest `passes` times."""
+        step = min(_STEP_WORK // (passes * (len(self.leaves) + 32 * self.trees)), max(rows // (4 * threads), 2 * TILE))
+        over_ranges(task, rows + -rows % STEP, whole_tiles(step + 1), threads)
 
     def gains(self, columns: int) -> Array:
         """For each column of the matrix, how far its splits moved the training rows apart, in squares."""

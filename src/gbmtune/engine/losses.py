@@ -165,8 +165,10 @@ class LogLoss(Loss):
 
     def link(self, raw: Array) -> Array:
         if self.outputs == 1:
-            with np.errstate(over="ignore"):
-                return (1 / (1 + np.exp(raw * [[1.0], [-1.0]]))).T
+            odds = np.exp(np.minimum(raw[0], 700))
+            chances = np.array([1 / (1 + odds), odds])
+            chances[1] *= chances[0]
+            return chances.T
         odds = np.exp(raw - raw.max(axis=0))
         odds /= sum(odds)  # numpy's own sum would add in another order for a single row
         return odds.T

@@ -43,7 +43,7 @@ def make_rows(
 def make_workspace(data: BinnedData, directions: Array, settings: Settings, size: int, workers: int) -> Workspace:
     groups, stride = -(-settings.features // GROUP), row_stride(size)
     bins, padded_directions = np.full(groups * GROUP, 2), np.zeros(groups * GROUP, np.float32)
-    bins[: len(directions)] += data.edges.counts
+    bins[: len(directions)] += data.edges.counts + data.edges.counts % 2  # the search takes bins in twos
     padded_directions[: len(directions)] = directions[data.edges.sources]
     cell = np.int64 if settings.count_bits else np.int32
     nodes = 2 * settings.max_leaves

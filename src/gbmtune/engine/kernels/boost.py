@@ -87,9 +87,7 @@ def boost(
             max(256.0 if settings.count_bits else 1.0, settings.min_hessian * scales[1]),
             settings.l2 * scales[1],
         )
-        rules = Rules(
-            settings.count_bits, count_mask, settings.min_samples, min_hessian, l2, settings.random_thresholds
-        )
+        rules = Rules(settings.count_bits, count_mask, settings.min_samples, min_hessian, l2)
         key = mix(mix(settings.seed, -1), trees)
         leaves, growing = grow(space, train.columns, settings, rules, key, worker, workers)
         set_leaves(space, train, settings, rules, scales, leaves, worker, workers)

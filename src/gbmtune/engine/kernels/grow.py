@@ -7,7 +7,7 @@ from gbmtune.engine.kernels.jit import inline, inner
 from gbmtune.engine.kernels.layout import GROUP, GROUP_SIZE, PANEL, QUANTILE, Array, Settings, Workspace
 from gbmtune.engine.kernels.partition import partition
 from gbmtune.engine.kernels.sampling import draw_features, mix
-from gbmtune.engine.kernels.split import Rules, finish_split, search_group
+from gbmtune.engine.kernels.split import Rules, finish_split, search_group, try_random_thresholds
 from gbmtune.engine.kernels.team import meet, share
 
 _PANEL_GROUPS = PANEL // GROUP
@@ -52,8 +52,8 @@ def _search(
     for side in range(siblings):
         node = large if side else small
         splits[node].score = 0.0
-        if settings.drawn_features < settings.features or rules.random_thresholds:
-            spare = max(0, (nodes[node].tally & rules.count_mask) - 2 * rules.min_samples) * rules.random_thresholds
+        if settings.drawn_features < settings.features or settings.random_thresholds:
+            spare = max(0, (nodes[node].tally & rules.count_mask) - 2 * rules.min_samples) * settings.random_thresholds
             least_rows = space.least_rows[worker, side]
             draw_features(
                 least_rows, settings.features, settings.drawn_features, rules.min_samples, spare, mix(key, node)
@@ -79,8 +79,11 @@ def _search(
                 if _can_split(nodes[node], settings.depth, rules):
                     if side:
                         combine(rest, rest, own, True, group, bins)
-                    least_rows = space.least_rows[worker, side]
-                    search_group(histogram, group, bins, nodes[node], rules, least_rows, space.directions, splits[node])
+                    least_rows, signs, split = space.least_rows[worker, side], space.directions, splits[node]
+                    if settings.random_thresholds:
+                        try_random_thresholds(histogram, group, bins, nodes[node], rules, least_rows, signs, split)
+                    else:
+                        search_group(histogram, group, bins, nodes[node], rules, least_rows, signs, split)
         first = last
     for side in range(siblings):
         node = large if side else small

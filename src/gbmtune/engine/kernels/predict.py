@@ -9,14 +9,12 @@ from gbmtune.engine.kernels.replay import add_tree
 
 
 @kernel
-def add_trees(
-    leaves: Array, starts: Array, trees: Array, columns: Array, start: int, stop: int, raw: Array, ids: Array
-) -> None:
-    """Add the listed trees to raw[:, start:stop]."""
+def add_trees(leaves: Array, starts: Array, columns: Array, raw: Array, ids: Array, start: int, stop: int) -> None:
+    """Add all trees to raw[:, start:stop]."""
     for first in range(start, stop, TILE):
-        for tree in trees:
-            scores = raw[tree % len(raw)]
-            add_tree(leaves[starts[tree] : starts[tree + 1]], columns, first, min(stop, first + TILE), scores, ids)
+        for number in range(len(starts) - 1):
+            tree = leaves[starts[number] : starts[number + 1]]
+            add_tree(tree, columns, first, min(stop, first + TILE), raw[number % len(raw)], ids)
 
 
 @kernel

@@ -70,7 +70,13 @@ def _define(function: Any, symbol: str, compares: bool) -> None:
 
 
 _ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
-_BITWISE = {"and_": "and_", "lshift": "shl", "rshift": "lshr"}  # shifting right brings in zeros
+_BITWISE = {
+    "and_": "and_",
+    "or_": "or_",
+    "xor": "xor",
+    "lshift": "shl",
+    "rshift": "lshr",
+}  # shifting right brings in zeros
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
 for _name, _symbol in (_ARITHMETIC | _BITWISE | _COMPARISONS).items():
     _define(getattr(operator, _name), _symbol, compares=_name in _COMPARISONS)
@@ -205,9 +211,9 @@ def count_true(mask: Any) -> Any:
     )
 
 
-def _fold(builder: Any, value: Any, join: Callable[[Any, Any], Any]) -> Any:
+def _fold(builder: Any, value: Any, merge: Callable[[Any, Any], Any]) -> Any:
     while (half := value.type.count // 2) > 0:
-        value = join(_shuffle(builder, value, [*range(half)]), _shuffle(builder, value, [*range(half, 2 * half)]))
+        value = merge(_shuffle(builder, value, [*range(half)]), _shuffle(builder, value, [*range(half, 2 * half)]))
     return builder.extract_element(value, _INT32(0))
 
 
@@ -220,10 +226,11 @@ def total(vector: Any) -> Any:
 
 @define_intrinsic
 def largest(vector: Any) -> Any:
-    """The largest of some floats."""
+    """The largest lane, of floats or signed integers."""
 
     def emit(_: Any, builder: Any, value: Any) -> Any:
-        return _fold(builder, value, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+        compare = builder.fcmp_ordered if isinstance(vector.dtype, types.Float) else builder.icmp_signed
+        return _fold(builder, value, lambda a, b: builder.select(compare(">", a, b), a, b))
 
     return vector.dtype, emit
 
@@ -238,6 +245,13 @@ def unzip(vector: Any) -> Any:
         return context.make_tuple(builder, result, halves)
 
     return result, emit
+
+
+@define_intrinsic
+def join(first: Any, second: Any) -> Any:
+    """One vector after the other."""
+    lanes = ir.Constant(ir.VectorType(_INT32, 2 * first.lanes), [*range(2 * first.lanes)])
+    return Vector(first.dtype, 2 * first.lanes), lambda _, builder, a, b: builder.shuffle_vector(a, b, lanes)
 
 
 @define_intrinsic
@@ -256,7 +270,8 @@ def _element(kind: Any) -> Any:
 @define_intrinsic
 def reinterpret(vector: Any, dtype: Any) -> Any:
     """The same bits as another type, as numpy's `view`."""
-    result = Vector(_element(dtype), vector.lanes * vector.dtype.bitwidth // _element(dtype).bitwidth)
+    old, new = (getattr(kind, "bitwidth", 1) for kind in (vector.dtype, _element(dtype)))  # a mask has a bit a lane
+    result = Vector(_element(dtype), vector.lanes * old // new)
     return result, lambda context, builder, value, _: builder.bitcast(value, context.get_value_type(result))
 
 

@@ -10,7 +10,19 @@ from gbmtune.engine.kernels.histogram import is_wide
 from gbmtune.engine.kernels.jit import inline, inner
 from gbmtune.engine.kernels.layout import BIN_SIZE, BINS, GROUP, GROUP_SIZE, Array
 from gbmtune.engine.kernels.sampling import NEVER
-from gbmtune.engine.kernels.simd import bits_of, convert, filled, lane, largest, load, unzip, where
+from gbmtune.engine.kernels.simd import (
+    bits_of,
+    convert,
+    filled,
+    join,
+    lane,
+    lane_numbers,
+    largest,
+    load,
+    total,
+    unzip,
+    where,
+)
 from gbmtune.engine.kernels.vectormath import to_float
 
 _NEARLY = 1 - 1e-5  # so that rounding in the quick test never hides a split, whichever were seen before
@@ -24,7 +36,6 @@ class Rules(NamedTuple):
     min_samples: int
     min_hessian: float
     l2: float
-    random_thresholds: bool
 
 
 def _real(sums: Any) -> Any:
@@ -51,65 +62,99 @@ def _fraction(tally: Any, gradient: Any, rules: Rules, both: float, mean: float)
 
 
 @inline
-def _score(excess: Any, left: Any, right: Any, enough_rows: Any, direction: Any, rules: Rules) -> Any:
+def _score(excess: Any, left: Any, right: Any, allowed: Any, signs: Any, rules: Rules, weighted: bool) -> Any:
     """0 where the split is not allowed."""
-    least = rules.min_hessian + rules.l2
-    allowed = enough_rows & (left >= least) & (right >= least) & (excess * direction <= 0.0)
-    return where(allowed, excess * excess / (left * right), 0.0)
+    if weighted:
+        least = rules.min_hessian + rules.l2
+        allowed = allowed & (left >= least) & (right >= least)
+    return where(allowed & (excess * signs <= 0.0), excess * excess / (left * right), 0.0)
+
+
+@inline
+def _keep_best(
+    split: Any, group: int, missing_right: int, score: Any, threshold: Any, tally: Any, gradient: Any
+) -> None:
+    """Take the best lane, if it beats `split`. Of equals, the first feature and then the lowest threshold wins."""
+    top = largest(score)
+    if top > split.score:
+        rank = where(score == top, (lane_numbers(threshold) & (GROUP - 1)) * BINS + threshold, NEVER)
+        at = total(where(rank == -largest(0 - rank), lane_numbers(rank), 0))
+        split.score, split.feature, split.missing_right = top, group * GROUP + at % GROUP, missing_right
+        split.threshold, split.tally, split.gradient = lane(threshold, at), lane(tally, at), lane(gradient, at)
 
 
 @inner
 def search_group(
     histogram: Array, group: int, bins: int, node: Any, rules: Rules, least_rows: Array, directions: Array, split: Any
 ) -> None:
-    """Replace `split` if a feature of this group gives a better one."""
+    """Replace `split` if a feature of this group gives a better one. Lanes hold two thresholds of each feature."""
     start = group * GROUP_SIZE
-    missing_tally, missing_gradient = unzip(load(histogram, start, BIN_SIZE))
-    least = convert(load(least_rows, group * GROUP, GROUP), histogram)
+    missing = load(histogram, start, BIN_SIZE)
+    has_missing = unzip(join(missing, missing))[0] > 0
+    least, direction = load(least_rows, group * GROUP, GROUP), load(directions, group * GROUP, GROUP)
     if not bits_of(least < NEVER):
         return
-    most = (node.tally & rules.count_mask) - rules.min_samples
+    least_left = convert(join(least, least), histogram)
+    zero = filled(least_left, 0)
+    signs = convert(join(direction, direction), _real(zero))
+    most_left = (node.tally & rules.count_mask) - rules.min_samples
     both = (node.tally >> rules.count_bits) + 2 * rules.l2
     mean = node.gradient / both
-    zero = filled(missing_tally, 0)
-    direction = convert(load(directions, group * GROUP, GROUP), _real(zero))
 
-    for missing_right in range(2 if bits_of(missing_tally > 0) else 1):
-        tally, gradient = (zero, zero) if missing_right else (missing_tally, missing_gradient)
-        best_tally, best_gradient, best_bin, best = tally, gradient, zero, _real(zero)
+    for missing_right in range(2 if bits_of(has_missing) else 1):
+        sums = 0 - missing if missing_right else filled(missing, 0)
         if missing_right:
-            least = where(missing_tally > 0, least, NEVER)
-        if rules.random_thresholds:  # the first threshold with a random number of rows to its left, or the last
-            for bin_ in range(1, bins):
-                more_tally, more_gradient = unzip(load(histogram, start + bin_ * BIN_SIZE, BIN_SIZE))
-                tally, gradient = tally + more_tally, gradient + more_gradient
-                moves = ((best_tally & rules.count_mask) < least) & ((tally & rules.count_mask) <= most)
-                best_tally, best_gradient = where(moves, tally, best_tally), where(moves, gradient, best_gradient)
-                best_bin = where(moves & (more_tally > 0), bin_, best_bin)
-            count = best_tally & rules.count_mask
-            enough_rows = (least < NEVER) & (count >= rules.min_samples) & (count <= most)
-            excess, left, right = _fraction(best_tally, best_gradient, rules, both, mean)
-            best = _score(excess, left, right, enough_rows, direction, rules)
-        else:
-            bar = filled(best, split.score * _NEARLY)
-            for bin_ in range(1, bins):
-                count = tally & rules.count_mask if is_wide(tally) else tally
-                enough_rows = (count >= least) & (count <= most)
-                excess, left, right = _fraction(tally, gradient, rules, both, mean)
-                if bits_of(enough_rows & (excess * excess > left * right * bar)):  # seldom, and with no division
-                    score = _score(excess, left, right, enough_rows, direction, rules)
-                    better = score > best
-                    best, best_bin = where(better, score, best), where(better, bin_ - 1, best_bin)
-                    best_tally, best_gradient = where(better, tally, best_tally), where(better, gradient, best_gradient)
-                    bar = filled(best, max(split.score, largest(best)) * _NEARLY)
-                more_tally, more_gradient = unzip(load(histogram, start + bin_ * BIN_SIZE, BIN_SIZE))
-                tally, gradient = tally + more_tally, gradient + more_gradient
-        if bits_of(best > split.score):
-            for member in range(GROUP):
-                if lane(best, member) > split.score:
-                    split.score, split.feature = lane(best, member), group * GROUP + member
-                    split.threshold, split.missing_right = lane(best_bin, member), missing_right
-                    split.tally, split.gradient = lane(best_tally, member), lane(best_gradient, member)
+            least_left = where(has_missing, least_left, NEVER)
+        threshold = lane_numbers(zero) >> 3
+        best, best_threshold, best_tally, best_gradient = _real(zero), zero, zero, zero
+        bar = filled(best, split.score * _NEARLY)
+        for at in range(start, start + bins * BIN_SIZE, 2 * BIN_SIZE):
+            lower = sums + load(histogram, at, BIN_SIZE)
+            sums = lower + load(histogram, at + BIN_SIZE, BIN_SIZE)
+            tally, gradient = unzip(join(lower, sums))
+            count = tally & rules.count_mask if is_wide(tally) else tally
+            excess, left, right = _fraction(tally, gradient, rules, both, mean)
+            enough_rows = (count >= least_left) & (count <= most_left)
+            # Dividing doubles is slow enough that it pays to ask first whether any lane could win.
+            if not is_wide(tally) or bits_of(enough_rows & (excess * excess > left * right * bar)):
+                score = _score(excess, left, right, enough_rows, signs, rules, is_wide(tally))
+                better = score > best
+                best, best_threshold = where(better, score, best), where(better, threshold, best_threshold)
+                best_tally, best_gradient = where(better, tally, best_tally), where(better, gradient, best_gradient)
+                bar = filled(best, max(split.score, largest(best)) * _NEARLY)
+            threshold = threshold + 2
+        _keep_best(split, group, missing_right, best, best_threshold, best_tally, best_gradient)
+
+
+@inner
+def try_random_thresholds(
+    histogram: Array, group: int, bins: int, node: Any, rules: Rules, least_rows: Array, directions: Array, split: Any
+) -> None:
+    """As `search_group`, but each feature tries only its first threshold with `least_rows` to the left, or its last."""
+    start = group * GROUP_SIZE
+    missing = load(histogram, start, BIN_SIZE)
+    least_left = convert(load(least_rows, group * GROUP, GROUP), histogram)
+    zero = filled(least_left, 0)
+    signs = convert(load(directions, group * GROUP, GROUP), _real(zero))
+    most_left = (node.tally & rules.count_mask) - rules.min_samples
+    both = (node.tally >> rules.count_bits) + 2 * rules.l2
+    if not bits_of(least_left < NEVER):
+        return
+
+    for missing_right in range(2 if bits_of(unzip(missing)[0] > 0) else 1):
+        sums = 0 - missing if missing_right else filled(missing, 0)
+        threshold = tally = gradient = before = zero
+        for bin_ in range(bins):
+            sums = sums + load(histogram, start + bin_ * BIN_SIZE, BIN_SIZE)
+            next_tally, next_gradient = unzip(sums)
+            count = next_tally & rules.count_mask
+            moves = (before < least_left) & (before < count) & (count <= most_left)
+            tally, gradient = where(moves, next_tally, tally), where(moves, next_gradient, gradient)
+            threshold, before = where(moves, bin_, threshold), count
+        enough_rows = (least_left < NEVER) & ((tally & rules.count_mask) >= rules.min_samples)
+        excess, left, right = _fraction(tally, gradient, rules, both, node.gradient / both)
+        score = _score(excess, left, right, enough_rows, signs, rules, True)
+        _keep_best(split, group, missing_right, score, threshold, tally, gradient)
 
 
 @inner
