@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,7 +38,7 @@ def race(case: Case, setup: Setup) -> dict[str, Any]:
         seconds[name], predict = timed(partial(train, case, setup, **mode))
         losses[name] = case.loss(predict(case.X_test))
 
-    libraries.train_gbmtune(replace(case, X=case.X[:50_000], y=case.y[:50_000]), Setup(1, 1, 1))  # compiles
+    libraries.train_gbmtune(case, Setup(1, 1, 1))  # compiles
     run("gbmtune", libraries.train_gbmtune)
     for mode in libraries.lightgbm_modes(case, setup):
         with suppress(LightGBMError):  # its quantized mode crashes on some tables

@@ -54,7 +54,29 @@ def _signals(data: Dataset, codes: Array, levels: int, weights: Array) -> list[A
             : min(_MOST_DIRECTIONS, classes - 1, levels - 1) or 1
         ]
         return [direction[labels] for direction in directions]
-    return [tamed(data.y)]
+    return [_less_leading_number(data, tamed(data.y))]
+
+
+def _less_leading_number(data: Dataset, y: Array) -> Array:
+    """What is left of y beside a line in the number that it follows best.
+
+    Trees fit that number first, and the levels' effects on the rest can be in quite another order: flawless diamonds
+    are cheap on average, because they are small.
+    """
+    numbers = [index for index, feature in enumerate(data.schema.features) if not feature.levels]
+    step = len(y) // 1000 + 1
+    sample, own = data.matrix[::step][:, numbers].T.astype(np.float64), y[::step] - y[::step].mean()
+    with np.errstate(all="ignore"):  # a column that is empty, constant or infinite gets NaN, and is passed over
+        known = ~np.isnan(sample)
+        centres = np.where(known, sample, 0).sum(axis=1) / known.sum(axis=1)
+        sample = np.where(known, sample - centres[:, None], 0)
+        overlaps = (sample * own).sum(axis=1)
+        slopes = overlaps / np.square(sample).sum(axis=1)
+        explained = np.nan_to_num(slopes * overlaps, posinf=0)
+        if not np.any(explained > 0.25 * np.square(own).sum()):
+            return y
+        at = int(explained.argmax())
+        return y - np.nan_to_num(slopes[at] * (data.matrix[:, numbers[at]] - centres[at])).clip(-2, 2)
 
 
 def tamed(y: Array) -> Array:
