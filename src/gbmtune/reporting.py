@@ -81,16 +81,14 @@ def _page(recorder: Recorder, search: Search, result: TuneResult, screen: Screen
     held_out = part("the errors", lambda: _held_out(search, result, trained_on, threads))
     errors = held_out and part("the errors", lambda: mistakes(held_out.outcome, model.target))
     shapley = part("the SHAP summary", lambda: shapley_summary(model, trained_on.matrix, threads))
-    leading = shapley.leading if shapley else []
-    dependence = shapley and part(
+    leading = [name for name, value in zip(bars.names, bars.values, strict=True) if value > 0]
+    dependence = part(
         "partial dependence",
         lambda: dependence_charts(model, partial_dependence(model, trained_on.matrix, leading, threads)),
     )
-    suspects = list(dict.fromkeys([*leading, *bars.names]))
-    alike = suspects and part("the search for look-alike columns", lambda: stand_ins(trained_on, suspects))
+    alike = part("the search for look-alike columns", lambda: stand_ins(trained_on, bars.names))
 
     shares = recorder.option_shares
-    test_in_memory = problem.test_from_memory if hasattr(problem, "test_from_memory") else False
     return render(
         result=result,
         problem=problem,
@@ -107,7 +105,7 @@ def _page(recorder: Recorder, search: Search, result: TuneResult, screen: Screen
         errors=errors,
         promised_coverage=_COVERAGE,
         left_out=left_out,
-        again=reproduction(config, result.study, len(result.trials), problem.from_memory, test_in_memory),
+        again=reproduction(config, result.study, len(result.trials), problem.from_memory, problem.test_from_memory),
     )
 
 

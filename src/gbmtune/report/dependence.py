@@ -63,7 +63,7 @@ def dependence_charts(model: Model, found: Sequence[Dependence]) -> list[Chart]:
     if target.positive is not None:
         title = f"probability of {target.spellings[target.positive]}"
     means = [each.means[:, outputs] for each, outputs in zip(found, shown, strict=True)]
-    scale = Axis.over(title, *means, percent=bool(target.labels), steps=6)
+    up, across = (Axis.over(title, *means, percent=bool(target.labels), steps=steps) for steps in (6, 4))
 
     charts = []
     for each, outputs, mean in zip(found, shown, means, strict=True):
@@ -71,9 +71,9 @@ def dependence_charts(model: Model, found: Sequence[Dependence]) -> list[Chart]:
         if has_levels := column.kind in ("category", "boolean"):
             order, levels = np.argsort(-mean[:, 0], kind="stable"), column.levels or ("false", "true")
             caption = f"The {len(values)} commonest of {len(levels):,} levels." if len(levels) > len(values) else ""
-            chart = Chart(column.name, scale, Axis.of_names([levels[int(code)] for code in values[order]]), caption)
+            chart = Chart(column.name, across, Axis.of_names([levels[int(code)] for code in values[order]]), caption)
         else:
-            chart = Chart(column.name, _value_axis(column, values), scale)
+            chart = Chart(column.name, _value_axis(column, values), up)
         for at, output in enumerate(outputs):
             colour, label = f"c{at}", target.spellings[output] if len(outputs) > 1 else ""
             if has_levels:

@@ -18,7 +18,6 @@ _SHADES = 5  # from a column's low values to its high ones
 class ShapleySummary:
     rows: int
     unit: str
-    leading: list[str]  # by their mean absolute value
     swarms: list[Chart]  # one for each leading column, if the model has one output
     by_class: Heat | None  # if it has several
 
@@ -30,13 +29,13 @@ def shapley_summary(model: Model, matrix: np.ndarray, threads: int) -> ShapleySu
     order = [at for at in np.argsort(-sizes.sum(axis=0), kind="stable")[:_MOST_COLUMNS] if sizes[:, at].any()]
     names = [model.schema.columns[at].name for at in order]
     if not order:
-        return ShapleySummary(len(matrix), "", [], [], None)
+        return ShapleySummary(len(matrix), "", [], None)
     if len(values) > 1:
         classes = np.sort(np.argsort(-sizes.sum(axis=1), kind="stable")[:_MOST_CLASSES])
         shown = sizes[np.ix_(classes, order)].T
         texts = [[f"{size:.1f}" if shown.max() > 0.5 else brief(size) for size in row] for row in shown]
         heat = Heat(names, [target.spellings[at] for at in classes], texts, shown / (shown.max() or 1))
-        return ShapleySummary(len(matrix), "each class's raw score", names, [], heat)
+        return ShapleySummary(len(matrix), "each class's raw score", [], heat)
 
     unit = f"the log of {target.name}" if isinstance(model.loss, Tweedie) else target.name
     pushes = values[0, order]
@@ -44,7 +43,7 @@ def shapley_summary(model: Model, matrix: np.ndarray, threads: int) -> ShapleySu
         unit, pushes = f"the log odds of {target.spellings[target.positive]}", pushes if target.positive else -pushes
     axis = Axis.over(f"effect on {unit}", pushes, [0], steps=9)
     swarms = [_swarm(model, name, matrix, row, axis) for name, row in zip(names, pushes, strict=True)]
-    return ShapleySummary(len(matrix), unit, names, swarms, None)
+    return ShapleySummary(len(matrix), unit, swarms, None)
 
 
 def _swarm(model: Model, name: str, matrix: np.ndarray, pushes: np.ndarray, axis: Axis) -> Chart:

@@ -17,16 +17,18 @@ def stand_ins(data: Dataset, leading: Sequence[str]) -> list[list[str]]:
 
     Numbers are compared by rank correlation, and a category with any column by the correlation ratio of its ranks.
     """
+    if not leading:
+        return []
     first = {feature.column: at for at, feature in reversed(list(enumerate(data.schema.features)))}
     names = [column.name for column in data.schema.inputs]
-    rows = data.matrix[sample(len(data.y), int(np.clip(_CELLS // max(len(names), 1), 200, 2000)))]
+    rows = data.matrix[sample(len(data.y), int(np.clip(_CELLS // len(names), 200, 2000)))]
     codes = [np.unique(rows[:, first[name]], return_inverse=True)[1] for name in names]
     ranks = np.array([_standard_ranks(each) for each in codes])
     is_category = np.array([column.kind == "category" for column in data.schema.inputs])
     leads = [names.index(name) for name in leading]
 
     likeness = np.abs(ranks[leads] @ ranks.T)
-    for at in np.flatnonzero(is_category):
+    for at in np.flatnonzero(is_category).tolist():
         if codes[at].max() < _MOST_LEVELS * len(rows):
             likeness[:, at] = np.maximum(likeness[:, at], _explained(codes[at], ranks[leads]))
             if at in leads:

@@ -66,7 +66,7 @@ def _leave_checking_to_the_model() -> None:
         def unless_ours(rows: Any, schema: Any, flavor: str | None = None, *more: Any, **named: Any) -> Any:
             return rows if flavor == environment.LOADER else enforce(rows, schema, flavor, *more, **named)
 
-        pyfunc._enforce_schema = unless_ours
+        pyfunc._enforce_schema = unless_ours  # type: ignore[assignment]
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -28,7 +28,7 @@ def signature_of(model: Model) -> ModelSignature:
     outputs = [ColSpec("double")]
     if others:
         outputs = [ColSpec(label_types[type(model.target.labels[0])], first), *(ColSpec("double", n) for n in others)]
-    return ModelSignature(Schema(inputs) if inputs else None, Schema(outputs))
+    return ModelSignature(Schema([*inputs]) if inputs else None, Schema([*outputs]))
 
 
 def write_example(folder: Path, model: Model, rows: pl.DataFrame) -> dict[str, str]:
