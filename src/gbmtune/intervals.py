@@ -11,7 +11,7 @@ from gbmtune.engine.binning import bin_data
 from gbmtune.engine.boosting import Labels, fit_forest
 from gbmtune.engine.forest import Forest
 from gbmtune.engine.kernels.layout import Array
-from gbmtune.engine.losses import Tweedie
+from gbmtune.engine.losses import Loss
 from gbmtune.errors import InputError
 from gbmtune.options import GBMOptions
 
@@ -64,12 +64,12 @@ def adaptive_intervals(matrix: Array, predicted: Array, y: Array, threads: int) 
     if np.count_nonzero(errors) < _FEWEST_ADAPTIVE_ROWS:
         return fixed_intervals(y - predicted)
     inputs = np.column_stack([matrix[rows], predicted[rows]])
-    sizes = np.minimum(np.abs(errors), np.quantile(np.abs(errors[errors != 0]), 0.99))
-    sizes += sizes.mean() / 100  # no spread may be 0
+    # The offset keeps errors that are tiny by chance from dominating the logarithm.
+    sizes = np.log(np.abs(errors) + np.median(np.abs(errors[errors != 0])) / 3)
     halves, spreads, scores = (slice(0, None, 2), slice(1, None, 2)), [], []
     for own, other in (halves, halves[::-1]):
         data, labels = bin_data(inputs[own], inputs[other], threads), (Labels(sizes[own]), Labels(sizes[other]))
-        forest = fit_forest(data, *labels, Tweedie(1.5), _SPREAD_OPTIONS, np.zeros(inputs.shape[1]), threads).forest
+        forest = fit_forest(data, *labels, Loss(), _SPREAD_OPTIONS, np.zeros(inputs.shape[1]), threads).forest
         spreads.append(forest)
         scores.append(errors[other] / np.exp(forest.raw(inputs[other])[0]))
     return Intervals(tuple(spreads), np.sort(np.concatenate(scores)))

@@ -20,7 +20,8 @@ from gbmtune.engine.workspace import make_rows, make_workspace
 from gbmtune.options import GBMOptions
 
 _SLICE_WORK = 3e7  # about 30 ms between returns to Python, where interrupts are heard
-_WORKER_VALUES = 30_000  # rows x features that make another thread worth its waiting
+_WORKER_VALUES = 40_000  # rows x features that make another thread worth its waiting
+_SEARCH_ROWS = 1000  # searching a feature's bins costs about as much as this many rows
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def fit_forest(
     valid_weights = _typical_one(valid.weights)[0]
     valid_rows = make_rows(data.valid, valid.y, valid_weights, loss, units, options.rounds, training=False)
     settings = _settings(options, loss, units, weight_unit, train_rows, work_limit)
-    workers = max(1, min(threads, len(train_rows.losses), train_rows.size * settings.features // _WORKER_VALUES))
+    useful = (train_rows.size + _SEARCH_ROWS) * settings.features // _WORKER_VALUES
+    workers = max(1, min(threads, len(train_rows.losses), useful))
     space = make_workspace(data, directions, settings, train_rows.size, workers)
 
     progress = np.zeros(1, layout.PROGRESS)

@@ -10,7 +10,7 @@ from gbmtune.engine.kernels.team import SIGNALS
 from gbmtune.engine.losses import Loss, Units
 from gbmtune.errors import InputError
 
-_STRIPE_ROWS = 1024
+_STRIPE_ROWS = 4096  # at most, until there are as many stripes as threads could use
 _MOST_STRIPES = 64
 
 
@@ -19,7 +19,7 @@ def make_rows(
 ) -> Rows:
     size, stride = len(y), row_stride(len(y))
     # The stripes depend on the rows alone, so sums over them do not depend on the threads.
-    stripes = min(_MOST_STRIPES, 1 << max(0, (size // _STRIPE_ROWS).bit_length() - 1))
+    stripes = 1 if size <= TILE else min(_MOST_STRIPES, max(2, 1 << (size // _STRIPE_ROWS).bit_length()))
     scaled, raw = aligned((stride,), np.float64), aligned((loss.outputs, stride), np.float64)
     np.divide(y, units.scale, out=scaled[:size])
     scaled[:size] -= units.shift / units.scale

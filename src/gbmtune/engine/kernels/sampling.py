@@ -27,7 +27,7 @@ def below(limit: int, key: int, step: int) -> int:
 def draw_rows(drawn: Array, start: int, stop: int, size: int, row_sample: float, seed: int, round_: int) -> None:
     """Mark one stripe's part of this round's sample. Over all stripes it is exactly the share asked for."""
     key = mix(seed, round_)
-    wanted, offset = max(1, int(row_sample * size)), below(size, key, -1)
+    wanted, offset = max(1, int(row_sample * size + 1e-6)), below(size, key, -1)
     quota = (wanted * stop + offset) // size - (wanted * start + offset) // size
     marks = drawn[start:stop]
     key = mix(key, start)
