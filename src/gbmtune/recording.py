@@ -1,15 +1,12 @@
-"""What a study writes to MLflow, and when. One thread does all the writing, so trials never wait for it."""
+"""What a study writes to MLflow, and when."""
 
-import math
 import platform
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import yaml
@@ -22,20 +19,16 @@ from gbmtune.report.result import TuneResult, verdict_in_words
 from gbmtune.report.screen import Screen
 from gbmtune.tracking import tags
 from gbmtune.tracking.store import Store
+from gbmtune.tracking.writer import Writer
 from gbmtune.tuning.policy import loss_of
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.search import Search, candidates
 from gbmtune.tuning.space import distributions, option_importances
-from gbmtune.tuning.workers import patiently
 
 if TYPE_CHECKING:  # the modules that import MLflow are loaded by the writing thread, while the first trials run
     from gbmtune.tracking.study import StudyRun
 
-T = TypeVar("T")
-
-_MOST_WAITING = 40  # records in the queue, each with its model
 _PROGRESS_SECONDS = 2.0
-_FLUSH_SECONDS, _STOP_SECONDS = 0.8, 1.6  # when stopping early: for the queued trials, and for everything
 _LIBRARIES = ["gbmtune", "numba", "numpy", "polars", "optuna", "mlflow"]
 
 
@@ -44,12 +37,11 @@ class Recorder:
 
     _study: "StudyRun"
 
-    def __init__(self, store: Store, problem: Problem, screen: Screen, thread: ThreadPoolExecutor) -> None:
-        self._store, self._problem, self._screen, self._thread = store, problem, screen, thread
-        self._waiting: deque[Future[Any]] = deque()
+    def __init__(self, store: Store, problem: Problem, screen: Screen) -> None:
+        self._store, self._problem, self._screen = store, problem, screen
+        self.writer = Writer(store)
         self._resources = ExitStack()
-        self._give_up_at = math.inf
-        self._may_have_history = False
+        self._is_open = self._may_have_history = False
         self.pictures: dict[str, bytes] = {}  # the search's files and its option importances, for the report
         self.option_shares: dict[str, float] = {}
         self._recorded: dict[int, Trial] = {}
@@ -57,44 +49,27 @@ class Recorder:
 
     @classmethod
     @contextmanager
-    def open(cls, store: Store, problem: Problem, screen: Screen, title: str = "") -> Iterator["Recorder"]:
+    def open(cls, store: Store, problem: Problem, screen: Screen, is_refit: bool = False) -> Iterator["Recorder"]:
         """Hold the study's lock for the block, and end its parent run as the block ends."""
-        recorder = cls(store, problem, screen, ThreadPoolExecutor(1, thread_name_prefix="gbmtune-record"))
-        try:
-            with store.explained(), suppress(Timeout):
-                lock = store.lock(problem.name)
-                recorder._resources.enter_context(lock.acquire(timeout=1))  # tidying may hold it for a moment
-            if not lock.is_locked:
-                raise StoreError(f"The study {problem.name!r} is already running. Wait, or choose another --study.")
-            recorder._may_have_history = store.may_hold(problem.key)
-            recorder._queue(lambda: recorder._open(title))
-            yield recorder
-            recorder._drain()
-        except BaseException as error:
-            recorder._give_up_at = min(recorder._give_up_at, time.monotonic() + _FLUSH_SECONDS)
-            status = "FAILED" if isinstance(error, Exception) else "KILLED"
-            wait([recorder._thread.submit(recorder._close, status)], _STOP_SECONDS)
-            if kept := sum(trial.state != "failed" for trial in list(recorder._recorded.values())):
-                screen.say(f"Stopped. {kept} finished trials are kept: run the same command again to continue.")
-                screen.say(f'The best model so far:  gbmtune.load_best("{problem.name}", alias="so-far")')
-            raise
-        else:
-            patiently(recorder._thread.submit(recorder._close, "FINISHED"))
-        finally:
-            recorder._thread.shutdown(wait=False)
-
-    @property
-    def backlog(self) -> int:
-        return len(self._waiting)
+        recorder = cls(store, problem, screen)
+        with closing(recorder.writer) as writer:
+            try:
+                recorder._lock()
+                recorder._may_have_history = store.may_hold(problem.key)
+                writer.queue(lambda: recorder._open(is_refit))
+                yield recorder
+                writer.answer(lambda: recorder._close("FINISHED"))
+            except BaseException as error:
+                status = "FAILED" if isinstance(error, Exception) else "KILLED"
+                writer.abandon(lambda: recorder._close(status))
+                if kept := sum(trial.state != "failed" for trial in list(recorder._recorded.values())):
+                    screen.say(f"Stopped. {kept} finished trials are kept: run the same command again to continue.")
+                    screen.say(f'The best model so far:  gbmtune.load_best("{problem.name}", alias="so-far")')
+                raise
 
     @property
     def artifact_uri(self) -> str:
         return self._study.run.info.artifact_uri
-
-    def check(self) -> None:
-        """Raise if a write has failed, and wait if the writes are far behind."""
-        while self._waiting and (self._waiting[0].done() or len(self._waiting) > _MOST_WAITING):
-            patiently(self._waiting.popleft())
 
     def history(self) -> tuple[list[Trial], dict[int, TrialFit]]:
         """The trials that earlier runs of this study finished, and the results of their candidates."""
@@ -107,17 +82,17 @@ class Recorder:
             self._recorded = {trial.number: trial for trial in trials}
             return trials, fits
 
-        return self._answer(read) if self._may_have_history else ([], {})
+        return self.writer.answer(read) if self._may_have_history else ([], {})
 
     def add_trial(self, result: TrialResult, is_candidate: bool) -> None:
         """Only a candidate's out-of-fold scores are kept: a continued study needs no others."""
-        self._queue(lambda: self._write_trial(result, is_candidate))
+        self.writer.queue(lambda: self._write_trial(result, is_candidate))
 
     def add_search(self, search: Search) -> None:
-        self._queue(lambda: self._write_search(search))
+        self.writer.queue(lambda: self._write_search(search))
 
     def add_files(self, files: Mapping[str, bytes]) -> None:
-        self._queue(lambda: self._study.log(files=files))
+        self.writer.queue(lambda: self._study.log(files=files))
 
     def publish(self, result: TuneResult, recipe: Mapping[str, Any]) -> TuneResult:
         """Log the outcome and register the final model. The alias `best` moves last of all."""
@@ -133,7 +108,7 @@ class Recorder:
             models.promote(client, result.study, number)
             return replace(result, run_id=run.run_id, version=number)
 
-        return self._answer(write)
+        return self.writer.answer(write)
 
     def publish_unscored(self, model_file: bytes, recipe: Mapping[str, Any], alias: str) -> str:
         def write() -> str:
@@ -144,7 +119,7 @@ class Recorder:
             client.set_registered_model_alias(name, alias, number)
             return number
 
-        return self._answer(write)
+        return self.writer.answer(write)
 
     def link(self) -> str | None:
         """The study's page, if the store is a server."""
@@ -152,43 +127,26 @@ class Recorder:
 
         return link(self._store.address, self._study.run.info.experiment_id) if self._store.is_server else None
 
-    def _queue(self, write: Callable[[], T]) -> Future[T]:
-        def guarded() -> T:
-            self._refuse_if_late()
+    def _lock(self) -> None:
+        name = self._problem.name
+        with self._store.explained():
             try:
-                with self._store.explained():
-                    return write()
-            except BaseException:
-                self._give_up_at = 0  # what follows may depend on it
-                raise
+                self._resources.enter_context(self._store.lock(name).acquire(timeout=1))  # tidying holds it briefly
+            except Timeout:
+                raise StoreError(f"The study {name!r} is already running. Wait, or choose another --study.") from None
 
-        self._waiting.append(future := self._thread.submit(guarded))
-        return future
-
-    def _refuse_if_late(self) -> None:
-        if time.monotonic() > self._give_up_at:
-            raise StoreError("The study has stopped.")
-
-    def _drain(self) -> None:
-        while self._waiting:
-            patiently(self._waiting.popleft())
-
-    def _answer(self, ask: Callable[[], T]) -> T:
-        future = self._queue(ask)
-        self._drain()
-        return future.result()
-
-    def _open(self, title: str) -> None:
+    def _open(self, is_refit: bool) -> None:
         problem = self._problem
         client = self._resources.enter_context(self._store.open(create=True))
         from gbmtune.tracking.study import StudyRun
 
-        self._refuse_if_late()  # there might be no time left to end the run
-        self._study = StudyRun(client, self._store, problem.name, problem.key, self._screen.say, title)
+        self.writer.refuse_if_late()  # there might be no time left to end the run
+        self._study = StudyRun(client, self._store, problem.name, problem.key, self._screen.say, is_refit)
+        self._is_open = True
         self._charted = int(self._study.run.data.metrics.get("trials", 0))
         if self._store.database is None:
             self._resources.enter_context(self._study.heartbeat())
-        if not title:
+        if not is_refit:
             self._study.save_view(problem.metric.maximize, distributions(problem.config))
         versions = {f"version.{name}": version(name) for name in _LIBRARIES}
         versions["version.python"] = platform.python_version()
@@ -205,8 +163,10 @@ class Recorder:
         )
 
     def _close(self, status: str) -> None:
-        with self._resources, self._store.explained():
-            if hasattr(self, "_study"):
+        """Runs once: when it is over the lock is free, and the study may be another process's."""
+        with self._resources:
+            if self._is_open:
+                self._is_open = False
                 self._study.end(status)
 
     def _write_trial(self, result: TrialResult, with_oof: bool) -> None:

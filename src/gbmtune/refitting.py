@@ -49,7 +49,7 @@ def refit(
         check = partial(raise_if_set, stop)
         model = patiently(pool.submit(fit_recipe, problem, recipe, thread_count(config.threads), check))
 
-    with Recorder.open(Store.current(), problem, screen, title=f"{study} {ALIAS}") as recorder:
+    with Recorder.open(Store.current(), problem, screen, is_refit=True) as recorder:
         version = recorder.publish_unscored(model.to_bytes(), stored, ALIAS)
     screen.say(f"Registered as version {version} of {study}, with the alias {ALIAS}. No test rows have scored it.")
     screen.say(f'Reload:  gbmtune.load_best("{study}", alias="{ALIAS}").predict(table)')

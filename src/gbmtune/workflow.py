@@ -120,10 +120,10 @@ def _run_trials(search: Search, submit: Submit, recorder: Recorder, screen: Scre
                 recorder.add_trial(result, is_candidate=result.trial.number in search.fits)
                 if result.trial.error:
                     screen.say(f"Trial {result.trial.number} failed: {result.trial.error}")
-            recorder.check()
+            recorder.writer.check()
             best = search.candidates[:1]
             show(len(search.trials), f"best {metric} {number(best[0].score)}" if best else "")
-            still_to_do = finish_seconds(search, threads) + recorder.backlog * _RECORD_SECONDS
+            still_to_do = finish_seconds(search, threads) + recorder.writer.backlog * _RECORD_SECONDS
             if time.monotonic() + still_to_do > deadline and best and len(search.trials) < search.total:
                 screen.say(f"The time budget ends the search after {len(search.trials)} of {search.total} trials.")
                 return

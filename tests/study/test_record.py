@@ -146,6 +146,8 @@ def test_refit_uses_all_rows_and_leaves_best_alone(tuned):
             "no",
         ]
 
+    assert gbmtune.load_best(alias="so-far").to_bytes() == gbmtune.load_best(trial=tuned.best_trial.number).to_bytes()
+
     dearer = houses(seed=5).with_columns(pl.col("price") + 1000)
     assert refit("houses", dearer, quiet=True).predict(dearer).min() > 900
 

@@ -71,7 +71,7 @@ def trial_model_location(client: MlflowClient, run: Run) -> str:
 
 def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial: int | None) -> Run:
     """That trial of the study, or its best."""
-    if not (parents := queries.parent_runs(client, study)):
+    if not (parents := [run for run in queries.parent_runs(client, study) if tags.REFIT not in run.data.tags]):
         raise no_such_study(client, store, study)
     if alias not in ("best", SO_FAR):
         raise StoreError(f"The study {study!r} has no model with the alias {alias!r}.")

@@ -30,7 +30,7 @@ class StudyRun:
     """The parent run with this name and key: the one there is, or a new one. The caller holds the study's lock."""
 
     def __init__(
-        self, client: MlflowClient, store: Store, name: str, key: str, say: Callable[[str], None], title: str = ""
+        self, client: MlflowClient, store: Store, name: str, key: str, say: Callable[[str], None], is_refit: bool
     ) -> None:
         self.client = client
         tidy.end_dead_studies(client, store, name)
@@ -50,7 +50,7 @@ class StudyRun:
             return
         if client.search_runs([experiment_id], f"tags.`{tags.KEY}` = '{key}'", ViewType.DELETED_ONLY, 1):
             say(f"The study {name!r} was deleted in MLflow, so it starts anew.")
-        elif parents and not title:
+        elif parents and not is_refit:
             say(
                 f"The data, target, split or search differ from those of the earlier {name!r}, so this is a new study. "
                 "The earlier one stays, and its model versions still load."
@@ -62,7 +62,8 @@ class StudyRun:
             tags.GROUP: key,
             MLFLOW_USER: user(),
         }
-        self.run = client.create_run(experiment_id, tags=identity | claim, run_name=title or name)
+        title, kind = (f"{name} refit", {tags.REFIT: "true"}) if is_refit else (name, {})
+        self.run = client.create_run(experiment_id, tags=identity | claim | kind, run_name=title)
 
     def history(
         self, choose: Callable[[list[Trial]], list[Trial]], say: Callable[[str], None]

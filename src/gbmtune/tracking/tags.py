@@ -6,6 +6,7 @@ FORMAT_VERSION = "1"
 STUDY = "gbmtune.study"  # on parent runs: the study's name
 KEY = "gbmtune.key"  # on parent runs: the digest of all that decides the trials
 DATA = "data"  # on parent runs: the table's file name, or what stands for it
+REFIT = "gbmtune.refit"  # on the parent runs that hold a refitted model, and no trials
 MAXIMIZE = "gbmtune.maximize"  # on parent runs: whether a higher score is better
 OWNER = "gbmtune.owner"  # on parent runs: who is running it
 HEARTBEAT = "gbmtune.heartbeat"  # on parent runs: when its owner was last alive, in seconds since the epoch
