@@ -1,10 +1,12 @@
 """`python -m experiments.benchmark NAME`. docs/benchmarks.md has the results and the method."""
 
+from collections.abc import Callable
+
 import typer
 
 from experiments.benchmark import accuracy, inference, kills, reading, resources, scaling, study, training
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "training": training.main,
     "prediction": inference.prediction,
     "explanation": inference.explanation,

@@ -59,9 +59,8 @@ def evaluate(model: Model, dataset: Dataset, metric: str | None = None) -> dict[
 def constant_model(dataset: Dataset, options: GBMOptions, metric: str | None) -> Model:
     """The best prediction that ignores every column."""
     matching = {"mae": "absolute", "rmse": "squared", "r2": "squared"}.get(metric or "", options.loss)
-    options = GBMOptions(loss=matching, quantile=options.quantile).updated(
-        {"huber_delta": options.huber_delta, "tweedie_power": options.tweedie_power, "rounds": 1}
-    )
+    kept = {name: getattr(options, name) for name in ("quantile", "huber_delta", "tweedie_power")}
+    options = GBMOptions(rounds=1).updated({"loss": matching, **kept})
     fold = prepare(dataset, None)
     model = fit(fold, options, metric=metric).model
     forest = replace(model.members[0].forest, step=0.0)  # only the start value is left

@@ -62,7 +62,7 @@ class Fold:
                 derived += self._once((search.__name__, count, fixed), find)
         if len(derived) > len(features.derived):
             features, matrix = with_derived(derived)
-        return features, bin_data(matrix, self.valid and features.apply(self.valid.matrix), threads)
+        return features, bin_data(matrix, features.apply(self.valid.matrix) if self.valid else None, threads)
 
 
 def prepare(train: Dataset, valid: Dataset | None, threads: int = 1) -> Fold:

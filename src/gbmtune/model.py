@@ -52,7 +52,7 @@ class Member:
         options = {name: dict(value) if isinstance(value, list) else value for name, value in stored["options"].items()}
         features = FeatureMap.from_dict(stored["features"], columns)
         forest = modelfile.forest_from_dict(stored["forest"], len(features.inputs))
-        return cls(GBMOptions(**options), features, forest, float(stored["weight"]))
+        return cls(GBMOptions().updated(options), features, forest, float(stored["weight"]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,7 +121,7 @@ class Model:
         values, base = self.shapley_values(self.schema.encode(rows), threads)
         count, names = values.shape[2], [column.name for column in self.schema.columns]
         frame = {name: values[:, at].T.ravel() for at, name in enumerate(names)}
-        extra = {"base_value": np.tile(base, count)}
+        extra: dict[str, Any] = {"base_value": np.tile(base, count)}
         if self.classes is not None and len(base) > 1:
             extra["class"] = pl.Series(self.classes.tolist()).gather(np.tile(np.arange(len(base)), count))
         for name, column in extra.items():

@@ -1,8 +1,8 @@
 """Every hyperparameter, with its default and range, under the name it has in Python, YAML, Optuna and MLflow."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -59,4 +59,4 @@ class GBMOptions:
         return replace(self, **changes)
 
 
-_VALIDATORS: dict[str, TypeAdapter[Any]] = {field.name: TypeAdapter(field.type) for field in fields(GBMOptions)}
+_VALIDATORS = {name: TypeAdapter(kind) for name, kind in get_type_hints(GBMOptions, include_extras=True).items()}

@@ -153,7 +153,7 @@ def _labels(fold: Fold, options: GBMOptions, loss: Loss) -> tuple[Labels, Labels
             raise InputError("class_weight leaves no row with a weight above 0.")
         return Labels(data.y, weights)
 
-    return labels(fold.train), fold.valid and labels(fold.valid)
+    return labels(fold.train), labels(fold.valid) if fold.valid else None
 
 
 def _class_weights(data: Dataset, options: GBMOptions) -> Array | None:
@@ -176,7 +176,8 @@ def _class_weights(data: Dataset, options: GBMOptions) -> Array | None:
 
 def _constraints(fold: Fold, options: GBMOptions, loss: Loss) -> dict[int, int]:
     """The direction of each of the schema's features that is held monotone."""
-    schema, directions = fold.train.schema, {}
+    schema = fold.train.schema
+    directions: dict[int, int] = {}
     for key, direction in (options.monotone or {}).items():
         names = [column.name for column in schema.columns]
         name = names[key] if isinstance(key, int) and 0 <= key < len(names) else key

@@ -57,7 +57,7 @@ def pack_cells(
     cells: Array, rows: Array, start: int, stop: int,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Make these rows' cells, and list the drawn ones from rows[start] on. Gives the list's end and its two sums."""
-    end = start
+    end: Any = start
     tallies = sums = filled(load(cells, 0, _LANES), 0)
     for at in range(start, stop, _LANES):
         gradient = convert(load(gradients, at, _LANES), np.float64)

@@ -9,7 +9,7 @@ from numba import njit, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 # Kernels allocate nothing, so numba's reference counting is off: its atomic counters would make threads queue.
-_FLAGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_FLAGS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
 
 
@@ -23,14 +23,14 @@ class _FolderCache(FunctionCache):
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = njit(**_FLAGS)(function)
+    dispatcher: Any = njit(**_FLAGS)(function)
     dispatcher._cache = _FolderCache(function)
     return dispatcher
 
 
 def inner(function: Callable[..., Any], inlined: bool = False) -> Any:
     """Compile a function that only kernels call. It is cached as a part of them."""
-    dispatcher = njit(**_FLAGS, no_cpython_wrapper=True, forceinline=inlined)(function)
+    dispatcher: Any = njit(**_FLAGS | {"no_cpython_wrapper": True, "forceinline": inlined})(function)
     template = dispatcher.get_call_template  # left alone, numba compiles anew for each constant argument
     dispatcher.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)
     return dispatcher

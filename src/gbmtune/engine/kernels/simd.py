@@ -107,7 +107,7 @@ def _call(builder: Any, name: str, *args: Any) -> Any:
 def address_of(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int = 0) -> Any:
     """The address of array.flat[at], where `at` is a 64-bit integer."""
     fields = context.make_array(kind)(context, builder, array)
-    if config.BOUNDSCHECK and lanes:
+    if lanes and config.BOUNDSCHECK:  # type: ignore[attr-defined]
         for lane in (0, lanes - 1):
             cgutils.do_boundscheck(context, builder, builder.add(at, at.type(lane)), fields.nitems)
     return builder.gep(fields.data, [at])
