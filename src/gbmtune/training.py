@@ -135,11 +135,6 @@ def engine_is_cached() -> bool:
     return is_cached(boost)
 
 
-def compile_engine(fold: Fold, options: GBMOptions) -> None:
-    """Compile, or load from disk, what fits on this fold will run."""
-    fit(fold, replace(options, rounds=1, tree_depth=1))
-
-
 def _labels(fold: Fold, options: GBMOptions, loss: Loss) -> tuple[Labels, Labels | None]:
     """Class weights apply to the validation curve too, so that early stopping watches what is being fitted."""
     factors = _class_weights(fold.train, options)
