@@ -12,7 +12,7 @@ from gbmtune.tracking.store import Store
 
 T = TypeVar("T")
 
-_MOST_WAITING = 40  # each write may hold a model
+_MOST_WAITING = 25  # about as many trials as can still be written after Ctrl-C
 _TICK_SECONDS = 0.1  # on some systems, Ctrl-C cannot break a long wait
 _FLUSH_SECONDS, _STOP_SECONDS = 0.8, 1.6  # when stopping early: for the queued writes, and for everything
 

@@ -1,5 +1,6 @@
 """Running trials on a Dask cluster. Dask schedules them, and runs a trial again if its worker dies."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -52,8 +53,13 @@ def connect(scheduler: "str | Client") -> Iterator[Client]:
     except (OSError, ValueError):
         address = scheduler.rpartition("@")[2]
         raise InputError(f"No Dask scheduler answers at {address}. Start it with `dask scheduler`.") from None
-    with client:
-        yield client
+    logger = logging.getLogger("distributed.client")  # it prints tracebacks when the scheduler goes
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with client:
+            yield client
+    finally:
+        logger.disabled = was_disabled
 
 
 @contextmanager
