@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from gbmtune.data import dates, numbers, words
+from gbmtune.data.coded import Coded, Values, uncoded
 from gbmtune.data.names import UNNAMED, listed
 from gbmtune.data.reading import DateOrder, Reading
 from gbmtune.data.roles import Kind
@@ -32,11 +33,12 @@ class Column:
     parts: tuple[str, ...] = ()  # of a date
     ranks: tuple[int, ...] = ()  # integers that float64 would merge are encoded by their place among these
 
-    def fitted(self, values: pl.Series) -> "Column":
+    def fitted(self, values: Values) -> "Column":
         """This column with what its encoding needs from the (parsed) training values."""
         if self.kind == "category":
-            levels = words.find_levels(words.count_spellings(values), words.missing_words(self.keep_na))
+            levels = words.find_levels(words.as_coded(values).spellings, words.missing_words(self.keep_na))
             return Column(self.name, self.kind, keep_na=self.keep_na, levels=tuple(levels))
+        values = uncoded(values)
         if self.kind == "date":
             distinct = values.drop_nulls().unique()
             parts = [name for name, part in dates.PARTS.items() if name == "elapsed" or _varies(part(distinct))]
@@ -87,10 +89,11 @@ class Column:
             values = values.fill_null(words.parse_booleans(text).cast(values.dtype))
         return values
 
-    def encode(self, values: pl.Series) -> list[np.ndarray]:
+    def encode(self, values: Values) -> list[np.ndarray]:
         """This column's features, from parsed values."""
         if self.kind == "category":
             return [self.codes.of(values)]
+        values = uncoded(values)
         if self.kind == "date":
             return [dates.PARTS[part](values).to_numpy() for part in self.parts]
         if self.ranks:
@@ -105,14 +108,14 @@ class Column:
         return words.LevelCodes(self.levels)
 
 
-def decide(values: pl.Series, reading: Reading, kind: Kind | None = None) -> tuple[Column, pl.Series]:
+def decide(values: Values, reading: Reading, kind: Kind | None = None) -> tuple[Column, Values]:
     """What a training column is, unless `kind` says so, and its values parsed as that."""
     name = values.name
     if kind == "ignore":
         return Column(name, kind, "as asked"), values
     column, parsed, strays = recognise(values, reading, kind)
     if kind and column.kind != kind:
-        column = Column(name, kind)
+        column, values = Column(name, kind), uncoded(values)
         parsed = column.parse(values, reading)
         if values.count() and not parsed.count():
             raise InputError(
@@ -123,21 +126,21 @@ def decide(values: pl.Series, reading: Reading, kind: Kind | None = None) -> tup
     if column.kind == "category":
         if not kind and _is_identifier(parsed):
             return Column(name, "ignore", "unique to each row"), parsed
-        parsed = words.as_enum(parsed)
-        spellings = words.count_spellings(parsed)
-        column = Column(name, "category", keep_na=words.na_is_level(spellings))
+        parsed = words.as_coded(parsed)
+        if words.na_is_level(parsed.spellings):
+            column = replace(column, keep_na=True)
         missing = words.missing_words(column.keep_na)
-        distinct = {"" if (level := spelling.strip()) in missing else level for spelling in spellings}
+        distinct = {"" if level in missing else level for level in map(str.strip, parsed.spellings)}
         reason = "empty" if distinct <= {""} else "constant" if len(distinct) == 1 else ""
     else:
-        reason = column.reason or _why_useless(parsed)
+        reason = column.reason or _why_useless(uncoded(parsed))
     return (Column(name, "ignore", reason) if reason and not kind else column), parsed
 
 
-def recognise(values: pl.Series, reading: Reading, kind: Kind | None = None) -> tuple[Column, pl.Series, pl.Series]:
+def recognise(values: Values, reading: Reading, kind: Kind | None = None) -> tuple[Column, Values, pl.Series]:
     """The kind that the values have the look of, the values parsed as that, and the stray words among them."""
-    name, dtype = values.name, values.dtype
-    if isinstance(dtype, pl.Enum):
+    name = values.name
+    if isinstance(values, Coded) or isinstance(dtype := values.dtype, pl.Enum):
         return Column(name, "category"), values, _NO_STRAYS
     if kind != "category" and (dtype.is_float() or dtype.is_integer()):
         return Column(name, "number"), values, _NO_STRAYS
@@ -155,29 +158,35 @@ _NO_STRAYS = pl.Series(dtype=pl.String)
 _KINDS: dict[object, Kind] = {pl.Boolean: "boolean", pl.Date: "date", pl.Datetime: "date", pl.Time: "time"}
 
 
-def _recognise_text(text: pl.Series, reading: Reading, kind: Kind | None) -> tuple[Column, pl.Series, pl.Series]:
+def _recognise_text(text: pl.Series, reading: Reading, kind: Kind | None) -> tuple[Column, Values, pl.Series]:
     name = text.name
     # Listing the distinct values of a long column of numbers would cost more than parsing it.
     if text.head(20).cast(pl.Float64, strict=False).count() <= 10:
-        spellings = text.unique().drop_nulls()
+        spellings = text.unique()
+        spellings = spellings.drop_nulls() if spellings.has_nulls() else spellings
         if len(spellings) <= 100 and words.is_boolean(spellings.to_list()) and spellings.str.contains("[f-yF-Y]").any():
             return Column(name, "boolean"), words.parse_booleans(text), _NO_STRAYS
         with_digits = spellings.filter(spellings.str.contains(r"\d"))
-        if with_digits.str.contains(dates.TIME_LIKE).sum() > len(with_digits) / 2:
+        if _most_match(with_digits, dates.TIME_LIKE):
             parsed = dates.parse_times(text)
             if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
                 return Column(name, "time"), parsed, strays
-        if with_digits.str.contains(dates.DATE_LIKE).sum() > len(with_digits) / 2:
+        if _most_match(with_digits, dates.DATE_LIKE):
             parsed, order = dates.parse_dates(text, reading)
             if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
                 return Column(name, "date", date_order=order), parsed, strays
         if not numbers.has_numbers(with_digits):
-            return Column(name, "category"), text, _NO_STRAYS
+            repeats = len(spellings) < len(text) / 2  # identifiers are not worth coding
+            return Column(name, "category"), Coded.from_text(text, spellings) if repeats else text, _NO_STRAYS
     if kind or not numbers.is_code(text):
         parsed, notation = numbers.parse_numbers(text, reading)
         if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
             return Column(name, "number", notation=notation), parsed, strays
     return Column(name, "category"), text, _NO_STRAYS
+
+
+def _most_match(text: pl.Series, pattern: str) -> bool:
+    return not text.is_empty() and text.str.contains(pattern).sum() > len(text) / 2
 
 
 def _mostly(parsed: pl.Series, strays: pl.Series, kind: Kind | None) -> bool:
@@ -198,7 +207,10 @@ def note_strays(strays: pl.Series, kind: Kind, reading: Reading) -> None:
         )
 
 
-def _is_identifier(values: pl.Series) -> bool:
+def _is_identifier(values: Values) -> bool:
+    if isinstance(values, Coded) and len(values.texts) < len(values) / 4:
+        return False
+    values = uncoded(values)
     filled = values.count()
     if filled < max(_LEAST_IDENTIFIERS, len(values) / 2):
         return False

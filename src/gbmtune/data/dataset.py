@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from gbmtune.data.coded import Values, as_frame, height_of, uncoded
 from gbmtune.data.columns import Column
 from gbmtune.data.limits import check_width
 from gbmtune.data.names import find_columns, positional_names
 from gbmtune.data.numbers import EXACT_FLOATS
-from gbmtune.data.read import filled_table
+from gbmtune.data.read import filled_columns
 from gbmtune.data.reading import Reading, ReadOptions
 from gbmtune.data.roles import Roles
 from gbmtune.data.schema import FLOATS, Schema
@@ -18,6 +19,7 @@ from gbmtune.data.settle import named_columns, settle
 from gbmtune.data.sources import as_array, as_series
 from gbmtune.data.splits import group_codes, time_ranks
 from gbmtune.data.target import Target, learn_target
+from gbmtune.data.words import as_coded
 from gbmtune.errors import InputError
 
 
@@ -60,14 +62,16 @@ def make_datasets(
         target, encoded = learn_target(labels, roles, reading, verbatim=True)
         train = _labelled_only(Dataset(schema, target, matrix, encoded, _weights(weights, len(matrix), reading)))
     else:
-        table = filled_table(rows if array is None else array, reading, named_columns(roles))
+        table = filled_columns(rows if array is None else array, reading, named_columns(roles))
         if labels is not None:
-            _check_length(labels, table.height, "target")
+            _check_length(labels, height_of(table), "target")
         if roles.settled is None:
             table, roles, encoded = settle(table, roles, reading, labels)
         else:
-            encoded = roles.settled.target.encode(table[roles.target] if labels is None else labels, reading)
-        weights = _weights(table[roles.weight] if weights is None and roles.weight else weights, table.height, reading)
+            encoded = roles.settled.target.encode(uncoded(table[roles.target]) if labels is None else labels, reading)
+        weights = _weights(
+            uncoded(table[roles.weight]) if weights is None and roles.weight else weights, len(encoded), reading
+        )
         train = _learn(table, roles, encoded, weights, reading, positional=array is not None)
     reading.warn()
     if valid_rows is None:
@@ -104,17 +108,32 @@ def dataset_for(
 
 
 def _learn(
-    table: pl.DataFrame, roles: Roles, y: np.ndarray, weights: np.ndarray | None, reading: Reading, positional: bool
+    table: dict[str, Values],
+    roles: Roles,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    reading: Reading,
+    positional: bool,
 ) -> Dataset:
+    """The columns of `table` are replaced one by one, so that no second table is held."""
     assert roles.settled is not None
     if not (labelled := ~np.isnan(y)).all():
-        table, y, weights = table.filter(labelled), y[labelled], None if weights is None else weights[labelled]
-    values = Schema(roles.settled.columns).parse(table, reading)
-    parsed = iter(values)
-    columns = tuple(c if c.kind == "ignore" else c.fitted(next(parsed)) for c in roles.settled.columns)
+        y, weights, keep = y[labelled], None if weights is None else weights[labelled], pl.Series(labelled)
+        for name, values in table.items():
+            table[name] = values.filter(keep)
+    unfitted = Schema(roles.settled.columns)
+    parsed = {
+        column.name: as_coded(values) if column.kind == "category" else values
+        for column, values in zip(unfitted.inputs, unfitted.parse(table, reading), strict=True)
+    }
+    reading.table = None  # a file's text takes more memory than the matrix
+    columns = tuple(c if c.kind == "ignore" else c.fitted(parsed[c.name]) for c in roles.settled.columns)
     schema = Schema(columns, positional)
-    matrix = schema.matrix(values, table.height)
-    groups, order = group_codes(table, roles), time_ranks(table, roles)
+    matrix = schema.matrix(parsed.values(), len(y))
+    groups = order = None
+    if roles.group is not None or roles.time is not None:
+        rows = as_frame(table[name] for name in {roles.group, roles.time} if name is not None)
+        groups, order = group_codes(rows, roles), time_ranks(rows, roles)
     return _labelled_only(Dataset(schema, roles.settled.target, matrix, y, weights, groups, order))
 
 

@@ -164,6 +164,6 @@ def _table_orders(reading: Reading) -> set[str]:
         reading.date_orders = set()
         for sample in reading.text_samples():
             dates = sample.filter(sample.str.contains(_YEAR_LAST))
-            if len(dates) > len(sample) / 2 and len(fitting := _fitting(_readings(dates, None))) == 1:
+            if len(dates) > sample.count() / 2 and len(fitting := _fitting(_readings(dates, None))) == 1:
                 reading.date_orders.add(fitting[0])
     return reading.date_orders

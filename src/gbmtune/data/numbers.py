@@ -4,8 +4,10 @@ Most values can be read in only one way. 1,234 and 1.234 cannot: the option, the
 training file settles them, and otherwise they are refused.
 """
 
+import re
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from gbmtune.data.reading import Reading, how_to_set
@@ -27,6 +29,7 @@ _IN_DOUBT = {";": ".,", "\t": ",", "|": ","}
 _CURRENCY = r"(?:US|R|A|C)?\p{Sc}|USD|EUR|GBP|CHF"
 _NUMBER_LIKE = rf"^[\s(+\-−]*(?:{_CURRENCY})?[\s+\-−]*[.,]?\d[\d\s.,'’]*(?:[eE][+-]?\d+)?\s*(?:{_CURRENCY}|%)?[)\-\s]*$"
 _PADDED = r"^\s*0[0-9]+\s*$"
+_FRACTION = re.compile(r"[0-9][.,][0-9]")
 _DOUBTFUL = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:%)?$"
 _FORMS = {
     mark: rf"^[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{2,3}})*[{group} '][0-9]{{3}})"
@@ -40,7 +43,7 @@ def parse_numbers(
 ) -> tuple[pl.Series, Notation | None]:
     """The values (integers where all are whole, null where there is no number) and the notation that they use."""
     notation: Notation | None = "1,234.5" if reading.options.decimal == "." else None
-    if not text.head(20).str.contains(".", literal=True).any():  # plain integers are common, and quicker
+    if "." not in "".join(_first_cells(text)):  # plain integers are common, and quicker
         values = text.cast(pl.Int64, strict=False)
         if values.count() and unreadable(text, values).is_empty():
             return values, notation
@@ -55,14 +58,19 @@ def parse_numbers(
     return _narrow(values, text), notation
 
 
+def _first_cells(text: pl.Series) -> list[str]:
+    return [cell for cell in text.head(20).to_list() if cell]
+
+
 def has_numbers(text: pl.Series) -> bool:
-    return bool(text.str.normalize("NFKC").str.contains(_NUMBER_LIKE).any())
+    return not text.is_empty() and bool(text.str.normalize("NFKC").str.contains(_NUMBER_LIKE).any())
 
 
 def _narrow(values: pl.Series, text: pl.Series) -> pl.Series:
-    if values.is_nan().any():
+    floats = values.to_numpy()  # null is NaN here
+    if np.count_nonzero(np.isnan(floats)) > values.null_count():
         values = values.fill_nan(None)
-    if not values.count() or not (values == values.floor()).all():
+    if not values.count() or (floats > np.floor(floats)).any():
         return values
     if not is_huge(values):
         return values.cast(pl.Int64)
@@ -79,12 +87,15 @@ def is_huge(values: pl.Series) -> bool:
 
 def is_code(text: pl.Series) -> bool:
     """Whether leading zeros make these digits codes, and are not a slip in one cell."""
-    spaced = text.head(20).str.starts_with(" ").any()
-    zeros = text.filter((text.str.strip_chars_start() if spaced else text).str.starts_with("0")).unique()
-    if not zeros.str.contains(_PADDED).any():
+    first = _first_cells(text)
+    if any(_FRACTION.search(cell) for cell in first):
+        return False
+    spaced = any(cell.startswith(" ") for cell in first)
+    zeros = text.filter((text.str.strip_chars_start() if spaced else text).str.starts_with("0"))
+    if zeros.is_empty() or not zeros.unique().str.contains(_PADDED).any():
         return False
     padded = text.filter(text.str.contains(_PADDED))
-    if text.str.contains(r"[0-9][.,][0-9]").any():
+    if text.str.contains(_FRACTION.pattern).any():
         return False
     digits = text.str.extract(r"^\s*([0-9]+)\s*$").drop_nulls().str.len_bytes()
     return len(padded) > 0.02 * len(digits) or digits.min() == padded.str.strip_chars().str.len_bytes().max()
@@ -164,10 +175,14 @@ def _proven_marks(bare: pl.Series) -> set[str]:
 
 
 def _table_marks(reading: Reading) -> set[str]:
+    """The decimal marks that some value in the table proves."""
     if reading.decimal_marks is None:
-        reading.decimal_marks = set()
+        marks: set[str] = set()
         for sample in reading.text_samples():
+            if "." in marks and unreadable(sample, sample.cast(pl.Float64, strict=False)).is_empty():
+                continue  # plain numbers can prove nothing else
             marked = sample.filter(sample.str.contains("[.,]"))
             if len(marked) and marked.str.contains(_NUMBER_LIKE).all():
-                reading.decimal_marks |= _proven_marks(_undecorated(marked))
+                marks |= _proven_marks(_undecorated(marked))
+        reading.decimal_marks = marks
     return reading.decimal_marks

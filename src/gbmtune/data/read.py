@@ -7,14 +7,15 @@ from typing import Any
 import polars as pl
 
 from gbmtune.data import words
+from gbmtune.data.coded import Coded, Values
 from gbmtune.data.columns import recognise
 from gbmtune.data.layout import is_empty
 from gbmtune.data.names import UNNAMED
 from gbmtune.data.reading import Reading, ReadOptions
-from gbmtune.data.sources import raw_table
+from gbmtune.data.sources import is_pandas_frame, pandas_columns, raw_table
 from gbmtune.errors import InputError
 
-__all__ = ["ReadOptions", "as_table", "filled_table", "read_table"]
+__all__ = ["ReadOptions", "as_table", "filled_columns", "filled_table", "read_table"]
 
 
 def read_table(path: str | os.PathLike[str], **read_options: Any) -> pl.DataFrame:
@@ -45,15 +46,27 @@ def filled_table(source: Any, reading: Reading, wanted: tuple[str, ...] = ()) ->
     return pl.DataFrame([c for c in table if not (c.name.startswith(UNNAMED) and is_empty(c.to_frame()).all())])
 
 
+def filled_columns(source: Any, reading: Reading, wanted: tuple[str, ...] = ()) -> dict[str, Values]:
+    """The columns of `filled_table`, except that pandas categories stay coded."""
+    if not is_pandas_frame(source):
+        return {values.name: values for values in filled_table(source, reading, wanted)}
+    columns = pandas_columns(source, reading, wanted)
+    reading.table = pl.DataFrame(
+        [c for c in columns.values() if not isinstance(c, Coded) and c.dtype == pl.String] or None
+    )
+    return columns
+
+
 def _typed(text: pl.Series, reading: Reading) -> pl.Series:
-    column, parsed, strays = recognise(text, reading)
+    column, recognised, strays = recognise(text, reading)
+    parsed = text if isinstance(recognised, Coded) else recognised
     if len(strays):
         return words.as_text(parsed).fill_null(text.set(~text.is_in(strays.implode()).fill_null(False), None))
     if column.kind == "number":
         return parsed
     if column.kind == "date":
         return parsed.cast(pl.Date) if (parsed == parsed.dt.truncate("1d")).all() else parsed
-    spellings = words.count_spellings(text)
+    spellings = words.as_coded(recognised if column.kind == "category" else text).spellings
     if column.kind == "boolean" and words.is_true_false(spellings):
         return parsed  # yes and no stay words: they may be labels, which must come back as written
     tidied = {spelling: words.tidy(spelling) for spelling in spellings if spelling}

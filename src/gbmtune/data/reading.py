@@ -78,7 +78,7 @@ class Reading:
         if self.table is None:
             return []
         rows = self.table.head(_SAMPLE_ROWS).vstack(self.table.slice(_SAMPLE_ROWS).tail(_SAMPLE_ROWS))
-        return [column.drop_nulls().str.strip_chars() for column in rows if column.dtype == pl.String]
+        return rows.select(pl.col(pl.String).str.strip_chars()).get_columns()
 
     def warn(self) -> None:
         """Hand the notes to a caller who has no other way to see them."""

@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 from pydantic import TypeAdapter
 
+from gbmtune.data.coded import Coded, Values, uncoded
 from gbmtune.data.columns import Column
 from gbmtune.data.dates import PARTS
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
 from gbmtune.data.reading import Reading
-from gbmtune.data.sources import as_array, pandas_category, raw_table
+from gbmtune.data.sources import as_array, is_pandas_category, is_pandas_frame, pandas_category, raw_table
 from gbmtune.errors import InputError
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -53,7 +54,7 @@ class Schema:
         """Raw rows as a float matrix [rows, features], where NaN is missing. It may be the caller's own array."""
         if type(source) is np.ndarray and source.shape[1:] == (self._plain_width,) and source.dtype in FLOATS:
             return source
-        if hasattr(source, "iloc") and source.ndim == 2 and (typed := self._encode_typed_pandas(source)) is not None:
+        if is_pandas_frame(source) and (typed := self._encode_typed_pandas(source)) is not None:
             return typed
         reading = Reading()
         table = self.raw(source, reading)
@@ -71,8 +72,8 @@ class Schema:
             values = getattr(given.get(column.name), "values", None)
             if isinstance(values, np.ndarray) and values.dtype.kind in "iuf" and _is_plain(column):
                 feature[:] = values
-            elif column.kind == "category" and (coded := pandas_category(column.name, values)):
-                feature[:] = column.codes.of_coded(*coded)
+            elif column.kind == "category" and is_pandas_category(getattr(values, "dtype", None)):
+                feature[:] = column.codes.of(pandas_category(column.name, values))
             else:
                 return None
         return matrix.T
@@ -90,12 +91,18 @@ class Schema:
         names = [column.name for column in self.columns]
         raise InputError(f"The rows have {table.width} columns, but the model takes {len(names)}: {listed(names)}.")
 
-    def parse(self, table: pl.DataFrame, reading: Reading) -> list[pl.Series]:
+    def parse(self, table: pl.DataFrame | dict[str, Values], reading: Reading) -> list[Values]:
         """The values of each input column, read as its kind."""
-        names = find_columns([c.name for c in self.inputs], table.columns, "the model needs it", self.names)
-        return [c.parse(table.get_column(name), reading) for c, name in zip(self.inputs, names, strict=True)]
+        given = table.to_dict() if isinstance(table, pl.DataFrame) else table
+        names = find_columns([c.name for c in self.inputs], list(given), "the model needs it", self.names)
+        return [
+            given[name]
+            if c.kind == "category" and isinstance(given[name], Coded)
+            else c.parse(uncoded(given[name]), reading)
+            for c, name in zip(self.inputs, names, strict=True)
+        ]
 
-    def matrix(self, parsed: Iterable[pl.Series], height: int) -> np.ndarray:
+    def matrix(self, parsed: Iterable[Values], height: int) -> np.ndarray:
         check_memory(8 * height * len(self.features), f"A table of {height:,} rows and {len(self.features):,} features")
         matrix = np.empty((len(self.features), height))
         features = (f for column, values in zip(self.inputs, parsed, strict=True) for f in column.encode(values))

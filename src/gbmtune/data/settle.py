@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from gbmtune.data.coded import Values, height_of, uncoded
 from gbmtune.data.columns import decide
 from gbmtune.data.names import find_columns
 from gbmtune.data.reading import Reading
@@ -20,34 +21,32 @@ def named_columns(roles: Roles) -> tuple[str, ...]:
 
 
 def settle(
-    table: pl.DataFrame, roles: Roles, reading: Reading, labels: pl.Series | None = None
-) -> tuple[pl.DataFrame, Roles, np.ndarray]:
-    """The table with its inputs parsed, the roles with every decision made, and the encoded target of each row.
+    table: dict[str, Values], roles: Roles, reading: Reading, labels: pl.Series | None = None
+) -> tuple[dict[str, Values], Roles, np.ndarray]:
+    """The columns with the inputs parsed, the roles with every decision made, and the encoded target of each row.
 
     The target is `labels` if given, and otherwise a column of the table.
     """
-    if table.is_empty():
-        raise InputError("The table has no rows." if table.width else "The table has no columns.")
-    roles = _with_table_names(roles, table.columns, has_target=labels is None)
-    values = table.get_column(roles.target) if labels is None else labels
-    target, y = learn_target(values, roles, reading, verbatim=labels is not None)
+    if not height_of(table):
+        raise InputError("The table has no rows." if table else "The table has no columns.")
+    roles = _with_table_names(roles, list(table), has_target=labels is None)
+    values: Values = table[roles.target] if labels is None else labels
+    target, y = learn_target(uncoded(values), roles, reading, verbatim=labels is not None)
 
     not_inputs = {roles.weight, roles.group, *roles.drop, roles.target if labels is None else None}
-    columns, parsed = [], []
-    for values in table:
-        if values.name not in not_inputs:
-            column, values = decide(values, reading, roles.kinds.get(values.name))
+    columns, parsed = [], {}
+    for name, values in table.items():
+        if name not in not_inputs:
+            column, values = decide(values, reading, roles.kinds.get(name))
             columns.append(column)
-        elif values.name in (roles.weight, roles.time):
-            _, values = decide(
-                values, reading, "number" if values.name == roles.weight else roles.kinds.get(values.name)
-            )
-        elif values.name == roles.target and not target.labels:
-            values = pl.Series(values.name, y, nan_to_null=True)
-        parsed.append(values)
+        elif name in (roles.weight, roles.time):
+            _, values = decide(values, reading, "number" if name == roles.weight else roles.kinds.get(name))
+        elif name == roles.target and not target.labels:
+            values = pl.Series(name, y, nan_to_null=True)
+        parsed[name] = values
     positive = None if target.positive is None else target.labels[target.positive]
     roles = replace(roles, task=target.task, positive=positive, settled=Settled(tuple(columns), target))
-    return pl.DataFrame(parsed), roles, y
+    return parsed, roles, y
 
 
 def _with_table_names(roles: Roles, present: list[str], has_target: bool) -> Roles:

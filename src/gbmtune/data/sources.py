@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Collection, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from gbmtune.data.coded import Coded, Values, as_frame, uncoded
 from gbmtune.data.files import read_whole
 from gbmtune.data.limits import check_width
 from gbmtune.data.names import positional_names, safe_name, unique_names
@@ -27,13 +27,8 @@ def raw_table(source: Any, reading: Reading, wanted: Collection[str] = ()) -> pl
         table = read_whole(Path(source), reading)
     elif (array := as_array(source)) is not None:
         table = _frame(dict(zip(positional_names(array.shape[1]), array.T, strict=True)))
-    elif hasattr(source, "iloc") and source.ndim == 2:
-        names = unique_names([str(name) for name in source.columns], reading.options)
-        columns = dict(zip(names, (values for _, values in source.items()), strict=True))
-        for name in source.index.names:
-            if name is not None and str(name) in wanted:
-                columns.setdefault(str(name), source.index.get_level_values(name))
-        table = _frame(columns)
+    elif is_pandas_frame(source):
+        table = as_frame(pandas_columns(source, reading, wanted).values())
     elif hasattr(source, "items"):  # columns by name, or one row
         is_row = all(np.ndim(value) == 0 for _, value in source.items())
         table = _frame({str(name): [value] if is_row else value for name, value in source.items()})
@@ -52,6 +47,19 @@ def raw_table(source: Any, reading: Reading, wanted: Collection[str] = ()) -> pl
         table = pl.DataFrame([values.alias(safe_name(values.name)) for values in table])
     reading.table = table
     return table
+
+
+def is_pandas_frame(source: Any) -> bool:
+    return hasattr(source, "iloc") and source.ndim == 2
+
+
+def pandas_columns(frame: Any, reading: Reading, wanted: Collection[str]) -> dict[str, Values]:
+    names = unique_names([str(name) for name in frame.columns.tolist()], reading.options)
+    columns = dict(zip(names, (values for _, values in frame.items()), strict=True))
+    for name in frame.index.names:
+        if name is not None and str(name) in wanted:
+            columns.setdefault(safe_name(str(name)), frame.index.get_level_values(name))
+    return {name: _as_values(name, values) for name, values in columns.items()}
 
 
 def as_array(source: Any) -> np.ndarray | None:
@@ -76,12 +84,15 @@ def as_array(source: Any) -> np.ndarray | None:
 
 def as_series(name: str, values: Any) -> pl.Series:
     """One column from polars, pandas, numpy or a list."""
+    return uncoded(_as_values(name, values))
+
+
+def _as_values(name: str, values: Any) -> Values:
     if isinstance(values, pl.Series):
         return values.alias(name)
     dtype = getattr(values, "dtype", None)
-    if coded := pandas_category(name, values):
-        codes, texts = coded
-        return _levels_then_null(tuple(texts)).gather(pl.Series(codes)).alias(name)
+    if is_pandas_category(dtype):
+        return pandas_category(name, getattr(values, "values", values))
     if dtype is not None and not isinstance(dtype, np.dtype):  # pandas' own types
         if not hasattr(values, "iloc") or dtype.name.startswith(("period", "interval", "Sparse")):
             return _from_objects(name, values.tolist())
@@ -102,20 +113,15 @@ def as_series(name: str, values: Any) -> pl.Series:
     return pl.Series(name, array)
 
 
-def pandas_category(name: str, values: Any) -> tuple[np.ndarray, list[str]] | None:
-    """The codes (-1 is missing) and texts of a pandas category column; None for any other."""
-    if type(getattr(values, "dtype", None)).__name__ != "CategoricalDtype":
-        return None
-    coded = getattr(values, "values", values)
-    texts = coded.categories.tolist()
+def is_pandas_category(dtype: Any) -> bool:
+    return type(dtype).__name__ == "CategoricalDtype"
+
+
+def pandas_category(name: str, categorical: Any) -> Coded:
+    texts = categorical.categories.tolist()
     if set(map(type, texts)) - {str}:
-        texts = as_text(as_series(name, coded.categories)).to_list()
-    return coded.codes, texts
-
-
-@lru_cache(maxsize=256)
-def _levels_then_null(levels: tuple[str, ...]) -> pl.Series:
-    return pl.Series([*levels, None], dtype=pl.Enum(list(dict.fromkeys(levels))))
+        texts = as_text(as_series(name, categorical.categories)).to_list()
+    return Coded(name, categorical.codes, texts)
 
 
 def _from_objects(name: str, values: list[Any]) -> pl.Series:

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from gbmtune.data import words
+from gbmtune.data.coded import uncoded
 from gbmtune.data.columns import recognise
 from gbmtune.data.reading import Reading
 from gbmtune.data.roles import Roles
@@ -65,7 +66,8 @@ def time_ranks(table: pl.DataFrame, roles: Roles) -> np.ndarray | None:
     if roles.time is None:
         return None
     times = table[roles.time]
-    column, times, _ = recognise(times.cast(pl.String) if times.dtype == pl.Enum else times, Reading(), "number")
+    column, parsed, _ = recognise(times.cast(pl.String) if times.dtype == pl.Enum else times, Reading(), "number")
+    times = uncoded(parsed)
     if column.kind not in ("number", "date", "time"):
         raise InputError(f"The time column {roles.time!r} must hold dates or numbers, but holds {times[0]!r}.")
     if missing := (times.fill_nan(None) if times.dtype.is_float() else times).null_count():
@@ -79,7 +81,7 @@ def _deal(table: pl.DataFrame, roles: Roles, seed: int) -> tuple[np.ndarray, np.
     Returns each row's class and unit, then the units in that order and the stratum of each.
     """
     _checked([(np.arange(table.height), np.arange(table.height - 1))], table, roles)
-    settled = roles.settled or settle(table, roles, Reading())[1].settled
+    settled = roles.settled or settle(dict(table.to_dict()), roles, Reading())[1].settled
     assert settled is not None
     classes = np.zeros(table.height, np.int64)
     if settled.target.labels:

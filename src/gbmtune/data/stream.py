@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from gbmtune.data.coded import uncoded
 from gbmtune.data.files import read_batches
 from gbmtune.data.names import find_columns
 from gbmtune.data.reading import Reading
@@ -18,7 +19,7 @@ def parsed_batches(
     for batch in read_batches(path, reading):
         kept = pl.DataFrame([batch[name] for name in find_columns([*dict.fromkeys(keep)], batch.columns, "to keep")])
         parsed = schema.parse(schema.raw(batch, reading), reading)
-        inputs = {column.name: values for column, values in zip(schema.inputs, parsed, strict=True)}
+        inputs = {column.name: uncoded(values) for column, values in zip(schema.inputs, parsed, strict=True)}
         yield kept, pl.DataFrame(inputs) if inputs else batch
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from gbmtune.data.coded import as_frame
 from gbmtune.data.columns import Column
 from gbmtune.data.dataset import check_weights, make_datasets
 from gbmtune.data.leaks import suspicious_columns
-from gbmtune.data.read import filled_table
+from gbmtune.data.read import filled_columns
 from gbmtune.data.reading import Reading, ReadOptions
 from gbmtune.data.roles import Roles
 from gbmtune.data.schema import Schema
@@ -36,7 +37,8 @@ class StudyTable:
 
 def load_labelled(source: Any, roles: Roles, read_options: ReadOptions | None = None) -> StudyTable:
     reading = Reading(read_options or ReadOptions())
-    table, roles, y = settle(filled_table(source, reading, named_columns(roles)), roles, reading)
+    columns, roles, y = settle(filled_columns(source, reading, named_columns(roles)), roles, reading)
+    table = as_frame(columns.values())
     assert roles.settled is not None
     if unlabelled := np.count_nonzero(np.isnan(y)):
         reading.notes.append(f"Dropped {unlabelled:,} of {len(y):,} rows for having no target.")

@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from gbmtune.data import words
+from gbmtune.data.coded import Coded
 from gbmtune.data.columns import Column, note_strays, recognise
 from gbmtune.data.limits import MOST_CLASSES
 from gbmtune.data.names import listed
@@ -100,7 +101,8 @@ def learn_target(
         raise InputError(f"The target {name!r} must hold numbers or labels, but holds {dtype}.")
     if roles.task == "regression" and isinstance(dtype, pl.Enum | pl.Categorical):
         values = values.cast(pl.String)
-    column, parsed, strays = recognise(values, reading, "number" if roles.task == "regression" else None)
+    column, recognised, strays = recognise(values, reading, "number" if roles.task == "regression" else None)
+    parsed = values if isinstance(recognised, Coded) else recognised
     if not parsed.count() or (parsed.dtype.is_float() and np.isnan(parsed.to_numpy()).all()):
         raise InputError(f"The target {name!r} has no values.")
     if roles.task == "regression" and column.kind not in ("number", "boolean"):
@@ -117,7 +119,7 @@ def learn_target(
     # A file cannot tell 1 from "1", so its numbers and booleans become such. Any other text is the label itself.
     is_text = isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
     is_value = column.kind == "number" or (
-        is_text and column.kind == "boolean" and words.is_true_false(words.count_spellings(values))
+        is_text and column.kind == "boolean" and words.is_true_false(words.as_coded(values).spellings)
     )
     if is_text and not (reading.untyped and is_value and strays.is_empty()):
         parsed = values
@@ -154,7 +156,7 @@ def _two_valued(numbers: pl.Series) -> bool:
 
 
 def _text_labels(values: pl.Series, reading: Reading, verbatim: bool) -> list[str]:
-    counts = words.count_spellings(values)
+    counts = words.as_coded(values).spellings
     if verbatim:
         return sorted(words.as_text(values).drop_nulls().unique())
     levels = words.find_levels(counts, words.missing_words(words.na_is_level(counts)))

@@ -9,6 +9,8 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
+from gbmtune.data.coded import Coded, Values
+
 # In a column of text only these exact spellings are missing: None, Nan, unknown and - may well be levels.
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
 MISSING_TEXT = frozenset(
@@ -37,8 +39,11 @@ def unreadable(text: pl.Series, values: pl.Series) -> pl.Series:
     """The cells of `text` that gave no value, although they do not say that it is missing."""
     if values.null_count() == text.null_count():
         return text.clear()
-    failed = text.filter(values.is_null()).drop_nulls()
+    failed = text.filter(values.is_null())
     spellings = failed.unique()
+    if len(spellings) <= 20 and MISSING_TEXT.issuperset(filter(None, spellings.to_list())):
+        return text.clear()
+    failed, spellings = failed.drop_nulls(), spellings.drop_nulls()
     words = spellings.filter(~spellings.str.strip_chars().str.to_lowercase().is_in(MISSING_VALUE))
     return failed if len(words) == len(spellings) else failed.filter(failed.is_in(words.implode()))
 
@@ -54,34 +59,16 @@ def as_text(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
-def as_enum(values: pl.Series) -> pl.Series:
-    """Any column as codes for its distinct texts, so that each text is looked at once."""
-    if isinstance(values.dtype, pl.Enum):
+def as_coded(values: Values) -> Coded:
+    """Any column as codes for its distinct texts."""
+    if isinstance(values, Coded):
         return values
-    text = as_text(values)
-    return text.cast(pl.Enum(text.unique().drop_nulls()))
-
-
-def _coded(values: pl.Series) -> tuple[np.ndarray, list[str]]:
-    """Each row's position in a list of texts, whose last entry is the empty text of the nulls."""
-    values = as_enum(values)
-    texts, codes = values.dtype.categories.to_list(), values.to_physical()  # type: ignore[attr-defined]
-    return (codes.fill_null(len(texts)) if codes.null_count() else codes).to_numpy(), [*texts, ""]
-
-
-def count_spellings(values: pl.Series) -> dict[str, int]:
-    """Rows for each text exactly as it is written; nulls count as empty text."""
-    codes, texts = _coded(values)
-    counts: dict[str, int] = {}
-    for text, rows in zip(texts, np.bincount(codes).tolist(), strict=False):
-        if rows:
-            counts[text] = counts.get(text, 0) + rows
-    return counts
+    return Coded.from_text(values if isinstance(values.dtype, pl.Enum) else as_text(values))
 
 
 def na_is_level(spellings: Iterable[str]) -> bool:
     """Whether NA is a value here: it stands among codes such as US and DE, or the column's gaps are left empty."""
-    words = {spelling.strip() for spelling in spellings}
+    words = set(map(str.strip, spellings))
     if "NA" not in words:
         return False
     others = words - MISSING_TEXT
@@ -119,6 +106,8 @@ def find_levels(spellings: Mapping[str, int], missing: Collection[str]) -> list[
     for spelling, count in spellings.items():
         if (level := tidy(spelling)) not in missing:
             rows[level] = rows.get(level, 0) + count
+    if len(set(map(_loose, rows))) == len(rows):
+        return sorted(rows)
     alike: dict[str, list[str]] = {}
     for level in rows:
         alike.setdefault(_loose(level), []).append(level)
@@ -139,17 +128,14 @@ class LevelCodes:
         self._exact = {level: float(code) for code, level in enumerate(levels)}
         self._loose: dict[str, float] | None = None
 
-    def of(self, values: pl.Series) -> np.ndarray:
-        if len(values) <= 20:  # listing the distinct values would cost more than it saves
+    def of(self, values: Values) -> np.ndarray:
+        if not isinstance(values, Coded) and len(values) <= 20:  # coding them would cost more than it saves
             texts = (values if isinstance(values.dtype, pl.Enum) else as_text(values)).to_list()
             return np.array([self.of_one(text) for text in texts], dtype=np.float64)
-        return self.of_coded(*_coded(values))
-
-    def of_coded(self, codes: np.ndarray, texts: list[str]) -> np.ndarray:
-        """For positions in `texts`, where -1 is missing."""
-        if len(codes) < len(texts):
-            return np.array([np.nan if code < 0 else self.of_one(texts[code]) for code in codes.tolist()])
-        return np.array([*map(self.of_one, texts), np.nan]).take(codes)
+        coded = as_coded(values)
+        if len(coded) < len(coded.texts):
+            return np.array([np.nan if code < 0 else self.of_one(coded.texts[code]) for code in coded.codes.tolist()])
+        return np.array([*map(self.of_one, coded.texts), np.nan]).take(coded.codes)
 
     def of_one(self, value: str | None) -> float:
         if value is None:
