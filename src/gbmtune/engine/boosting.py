@@ -16,7 +16,7 @@ from gbmtune.engine.kernels.boost import boost
 from gbmtune.engine.kernels.layout import Array, Rows, Settings
 from gbmtune.engine.losses import Loss, Units
 from gbmtune.engine.team import Team
-from gbmtune.engine.workspace import make_rows, make_workspace
+from gbmtune.engine.workspace import make_cells, make_rows, make_workspace
 from gbmtune.options import GBMOptions
 
 _SLICE_WORK = 3e7  # about 30 ms between returns to Python, where interrupts are heard
@@ -51,13 +51,15 @@ def fit_forest(
     """`directions` is each column's monotone constraint. `callback` gets the rounds done, and may raise."""
     units, valid = loss.units(train.y, train.weights), valid or Labels(np.empty(0))
     weights, weight_unit = _typical_one(train.weights)
-    train_rows = make_rows(data.train, train.y, weights, loss, units, options.rounds, training=True)
-    valid_weights = _typical_one(valid.weights)[0]
-    valid_rows = make_rows(data.valid, valid.y, valid_weights, loss, units, options.rounds, training=False)
-    settings = _settings(options, loss, units, weight_unit, train_rows, work_limit)
+    count_bits = 0 if weights is None and _narrow_cells_suffice(loss, train.y, units) else len(train.y).bit_length()
+    l2 = min(1e30, options.l2 / weight_unit / loss.hessian_unit(units))
+    settings = _settings(options, loss, units, (len(train.y), len(data.train)), l2, count_bits, work_limit)
+    cells = make_cells(len(train.y), settings)
+    train_rows = make_rows(data.train, train.y, weights, loss, units, options.rounds, cells)
+    valid_rows = make_rows(data.valid, valid.y, _typical_one(valid.weights)[0], loss, units, options.rounds)
     useful = (train_rows.size + _SEARCH_ROWS) * settings.features // _WORKER_VALUES
     workers = max(1, min(threads, len(train_rows.losses), useful))
-    space = make_workspace(data, directions, settings, train_rows.size, workers)
+    space = make_workspace(data, directions, settings, train_rows.size, cells, workers)
 
     progress = np.zeros(1, layout.PROGRESS)
     starts = np.zeros(options.rounds * loss.outputs + 1, np.int64)
@@ -92,22 +94,22 @@ def _typical_one(weights: Array | None) -> tuple[Array | None, float]:
     return weights / unit, unit
 
 
-def _narrow_cells_suffice(loss: Loss, rows: Rows) -> bool:
+def _narrow_cells_suffice(loss: Loss, y: Array, units: Units) -> bool:
     """Narrow cells are quicker, but hold no Hessian, and only 31 bits for the sum of all gradients."""
-    if rows.hessians.size or rows.size > 2**24:
+    if not loss.plain_hessian or len(y) > 2**24:
         return False
     # With outliers, or groups of very unlike size, the target's fine detail would be rounded away.
-    y = rows.y[: rows.size]
-    sample = np.sort(y[:: max(1, rows.size // 997)])
+    sample = np.sort(y[:: max(1, len(y) // 997)]) / units.scale
     gaps = np.diff(sample[np.arange(1, 10) * len(sample) // 10])
-    resolution = 2 * rows.size / 2**31  # the targets' mean size is below 2
+    resolution = 2 * len(y) / 2**31  # the targets' mean size is below 2
     return loss.kind == layout.QUANTILE or not np.any((gaps > 0) & (gaps < 20 * resolution))
 
 
 def _settings(
-    options: GBMOptions, loss: Loss, units: Units, weight_unit: float, rows: Rows, work_limit: float | None
-) -> Settings:
-    features, full_tree = len(rows.columns), 2**options.tree_depth
+    options: GBMOptions, loss: Loss, units: Units, shape: tuple[int, int], l2: float, count_bits: int,
+    work_limit: float | None,
+) -> Settings:  # fmt: skip
+    (rows, features), full_tree = shape, 2**options.tree_depth
     return Settings(
         loss=loss.kind,
         loss_parameter=float(loss.loop_parameter(units)),
@@ -119,13 +121,13 @@ def _settings(
         row_sample=options.row_sample,
         seed=options.seed,
         depth=options.tree_depth,
-        max_leaves=min(options.max_leaves, full_tree, rows.size),
+        max_leaves=min(options.max_leaves, full_tree, rows),
         best_first=options.max_leaves < full_tree,
         min_samples=options.min_samples,
         min_hessian=loss.min_hessian,
-        l2=min(1e30, options.l2 / weight_unit / loss.hessian_unit(units)),
+        l2=l2,
         features=features,
         drawn_features=max(1, round(options.column_sample * features)),
         random_thresholds=options.random_thresholds,
-        count_bits=0 if _narrow_cells_suffice(loss, rows) else rows.size.bit_length(),
+        count_bits=count_bits,
     )

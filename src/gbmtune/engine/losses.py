@@ -44,7 +44,7 @@ class Loss:
         scaled = y / peak
         centre = self._centre(scaled, weights)
         scaled -= centre
-        scale = peak * min(1.0, _power_of_two(np.abs(scaled, out=scaled).mean()))
+        scale = max(2.0**-1020, peak * min(1.0, _power_of_two(np.abs(scaled, out=scaled).mean())))
         return Units(np.array([centre * peak]), scale, centre * peak, scale)
 
     def _centre(self, y: Array, weights: Array | None) -> float:

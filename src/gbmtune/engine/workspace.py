@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gbmtune.engine.arrays import aligned, row_stride, whole_tiles
+from gbmtune.engine.arrays import aligned, flatten, row_stride, whole_tiles
 from gbmtune.engine.binning import BinnedData
 from gbmtune.engine.kernels import layout
 from gbmtune.engine.kernels.layout import GROUP, GROUP_SIZE, STEP, TILE, Array, Rows, Settings, Workspace
@@ -14,43 +14,54 @@ _STRIPE_ROWS = 4096  # at most, until there are as many stripes as threads could
 _MOST_STRIPES = 64
 
 
+def make_cells(size: int, settings: Settings) -> Array:
+    return aligned((2 * whole_tiles(size),), np.int64 if settings.count_bits else np.int32)
+
+
 def make_rows(
-    columns: Array, y: Array, weights: Array | None, loss: Loss, units: Units, rounds: int, training: bool
+    columns: Array, y: Array, weights: Array | None, loss: Loss, units: Units, rounds: int, cells: Array | None = None
 ) -> Rows:
-    size, stride = len(y), row_stride(len(y))
+    """Training rows, if they have `cells`; otherwise validation rows."""
+    size, partial = len(y), len(y) % STEP
     # The stripes depend on the rows alone, so sums over them do not depend on the threads.
     stripes = 1 if size <= TILE else min(_MOST_STRIPES, max(2, 1 << (size // _STRIPE_ROWS).bit_length()))
-    scaled, raw = aligned((stride,), np.float64), aligned((loss.outputs, stride), np.float64)
-    np.divide(y, units.scale, out=scaled[:size])
-    scaled[:size] -= units.shift / units.scale
+    raw, tail = aligned((loss.outputs, row_stride(size)), np.float64), np.zeros((2, STEP))
     raw += units.first_raw
-    has_hessians = training and not (loss.plain_hessian and weights is None)
+    tail[0], tail[0, :partial] = units.shift, y[size - partial :]
+    tail[1, :partial] = 1 if weights is None else weights[size - partial :]
+    if cells is not None and loss.outputs == 1:
+        derivatives = cells.view(np.float32).reshape(1, whole_tiles(size) // STEP, -1)
+    else:
+        derivatives = aligned((loss.outputs, 0 if cells is None else row_stride(size) // STEP, 2 * STEP), np.float32)
     return Rows(
         size=size,
         stripes=np.append(np.arange(stripes) * (whole_tiles(size) // TILE) // stripes * TILE, size + -size % STEP),
         columns=columns,
-        y=scaled,
-        weights=np.empty(0) if weights is None else np.concatenate([weights, np.zeros(stride - size)]),
+        y=flatten(y[:, None])[0],
+        y_factor=float(1 / units.scale),
+        y_shift=float(units.shift / units.scale),
+        weights=np.empty(0) if weights is None else weights,
+        tail=tail,
         raw=raw,
-        gradients=aligned((loss.outputs, stride if training else 0), np.float32),
-        hessians=aligned((loss.outputs, stride if has_hessians else 0), np.float32),
+        derivatives=derivatives,
         losses=np.zeros(stripes),
         magnitudes=np.zeros((stripes, loss.outputs, 2)),
         curve=np.zeros(rounds),
     )
 
 
-def make_workspace(data: BinnedData, directions: Array, settings: Settings, size: int, workers: int) -> Workspace:
+def make_workspace(
+    data: BinnedData, directions: Array, settings: Settings, size: int, cells: Array, workers: int
+) -> Workspace:
     groups, stride = -(-settings.features // GROUP), row_stride(size)
     bins, padded_directions = np.full(groups * GROUP, 2), np.zeros(groups * GROUP, np.float32)
     bins[: len(directions)] += data.edges.counts + data.edges.counts % 2  # the search takes bins in twos
     padded_directions[: len(directions)] = directions[data.edges.sources]
-    cell = np.int64 if settings.count_bits else np.int32
     nodes = 2 * settings.max_leaves
     # Only a leaf that may yet be split keeps its histogram.
     slots = min(settings.max_leaves, size // settings.min_samples + 1) if settings.best_first else settings.depth + 1
     try:
-        histograms = aligned((slots + 1 + workers, groups * GROUP_SIZE), cell)
+        histograms = aligned((slots + 1 + workers, groups * GROUP_SIZE), cells.dtype)
     except MemoryError:
         raise InputError(
             f"Trees of {settings.max_leaves} leaves on {settings.features} features do not fit in memory. "
@@ -62,7 +73,7 @@ def make_workspace(data: BinnedData, directions: Array, settings: Settings, size
         group_bins=bins.reshape(groups, GROUP).max(axis=1),
         directions=padded_directions,
         drawn=np.zeros(stride, np.uint8),
-        cells=aligned((2 * stride,), cell),
+        cells=cells,
         rows=np.empty((2, stride), np.uint32),
         spans=np.empty((workers, nodes, 2), np.int64),
         histograms=histograms,

@@ -68,9 +68,8 @@ def boost(
         scales = fixed_point_scales(train.magnitudes, output, settings.count_bits)
         start, stop = train.stripes[first], train.stripes[last]
         end, tally, gradient = pack_cells(
-            train.gradients[output], train.hessians[output], scales, settings.count_bits, space.drawn,
-            space.cells, space.rows[0], start, stop,
-        )  # fmt: skip
+            train.derivatives[output], scales, settings.count_bits, space.drawn, space.cells, space.rows[0], start, stop
+        )
         space.spans[worker, 0, 0], space.spans[worker, 0, 1] = start, end
         # The last node is spare: it carries this worker's sums to the others.
         sums, root = space.nodes[:, space.nodes.shape[1] - 1], space.nodes[worker, 0]

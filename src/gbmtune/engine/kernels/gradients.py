@@ -6,7 +6,7 @@ import numpy as np
 
 from gbmtune.engine.kernels.jit import inline, inner
 from gbmtune.engine.kernels.layout import HUBER, QUANTILE, SOFTMAX, SQUARED, STEP, TWEEDIE, Rows
-from gbmtune.engine.kernels.simd import absolute, convert, filled, lane_numbers, load, store, total, where
+from gbmtune.engine.kernels.simd import absolute, convert, filled, load, store, total, where
 from gbmtune.engine.kernels.vectormath import exp, log
 
 
@@ -39,25 +39,32 @@ def _derivatives(kind: int, parameter: float, raw: Any, y: Any) -> tuple[Any, An
     return loss, where(y > 0.5, miss, 0.0 - miss), tail * likelier * likelier
 
 
+@inline
+def _put(rows: Rows, output: int, at: int, gradient: Any, hessian: Any) -> None:
+    place = (output * rows.derivatives.shape[1] + at // STEP) * rows.derivatives.shape[2]
+    store(rows.derivatives, place, convert(gradient, np.float32))
+    store(rows.derivatives, place + STEP, convert(hessian, np.float32))
+
+
 @inner
 def evaluate(rows: Rows, kind: int, parameter: float, stripe: int, start: int, stop: int) -> None:
     """Add these rows' weighted loss to their stripe's. For training rows, store and add up the derivatives too."""
-    raw, gradients, hessians = rows.raw, rows.gradients, rows.hessians
+    raw, derivatives = rows.raw, rows.derivatives
     outputs, stride = raw.shape
-    zero = filled(load(rows.y, start, STEP), 0.0)
+    _, steps, step_size = derivatives.shape
+    zero = filled(load(raw, start, STEP), 0.0)
     losses = zero
     for at in range(start, stop, STEP):
-        y = load(rows.y, at, STEP)
-        weight = load(rows.weights, at, STEP) if rows.weights.size else zero + 1.0
-        if at + STEP > rows.size:
-            weight = where(lane_numbers(y) >= rows.size - at, 0.0, weight)
+        if at + STEP <= rows.size:
+            y, weight = load(rows.y, at, STEP), load(rows.weights, at, STEP) if rows.weights.size else zero + 1.0
+        else:
+            y, weight = load(rows.tail, 0, STEP), load(rows.tail, STEP, STEP)
         if kind != SOFTMAX:
+            y = y * rows.y_factor - rows.y_shift
             loss, gradient, hessian = _derivatives(kind, parameter, load(raw, at, STEP), y)
             losses = losses + loss * weight
-            if gradients.size:
-                store(gradients, at, convert(gradient * weight, np.float32))
-            if hessians.size:
-                store(hessians, at, convert(hessian * weight, np.float32))
+            if steps:
+                _put(rows, 0, at, gradient * weight, hessian * weight)
             continue
         highest, own, odds = load(raw, at, STEP), zero, zero
         for k in range(outputs):
@@ -66,22 +73,20 @@ def evaluate(rows: Rows, kind: int, parameter: float, stripe: int, start: int, s
         for k in range(outputs):
             term = exp(load(raw, k * stride + at, STEP) - highest)
             odds = odds + term
-            if gradients.size:
-                store(gradients, k * stride + at, convert(term, np.float32))
+            if steps:
+                store(derivatives, (k * steps + at // STEP) * step_size, convert(term, np.float32))
         losses = losses + (log(odds) + highest - own) * weight
         # All classes step at once, and one of them is redundant; the factor keeps them from overshooting together.
         inverse, damped = 1.0 / odds, weight * (outputs / (outputs - 1))
-        for k in range(outputs if gradients.size else 0):
-            chance = convert(load(gradients, k * stride + at, STEP), np.float64) * inverse
-            store(gradients, k * stride + at, convert((where(y == k, 1.0, zero) - chance) * weight, np.float32))
-            store(hessians, k * stride + at, convert(chance * (1.0 - chance) * damped, np.float32))
+        for k in range(outputs if steps else 0):
+            chance = convert(load(derivatives, (k * steps + at // STEP) * step_size, STEP), np.float64) * inverse
+            _put(rows, k, at, (where(y == k, 1.0, zero) - chance) * weight, chance * (1.0 - chance) * damped)
     rows.losses[stripe] += total(losses)
 
-    for k in range(outputs if gradients.size else 0):
-        gradient_sum = hessian_sum = filled(load(gradients, start, STEP), 0.0)
-        for at in range(k * stride + start, k * stride + stop, STEP):
-            gradient_sum = gradient_sum + absolute(load(gradients, at, STEP))
-            if hessians.size:
-                hessian_sum = hessian_sum + load(hessians, at, STEP)
+    for k in range(outputs if steps else 0):
+        gradient_sum = hessian_sum = convert(zero, np.float32)
+        for step in range(k * steps + start // STEP, k * steps + stop // STEP):
+            gradient_sum = gradient_sum + absolute(load(derivatives, step * step_size, STEP))
+            hessian_sum = hessian_sum + load(derivatives, step * step_size + STEP, STEP)
         rows.magnitudes[stripe, k, 0] += total(gradient_sum)
-        rows.magnitudes[stripe, k, 1] += total(hessian_sum) if hessians.size else stop - start
+        rows.magnitudes[stripe, k, 1] += total(hessian_sum)

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, Array
+from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, STEP, Array
 from gbmtune.engine.kernels.simd import (
     bits_of,
     convert,
@@ -28,7 +28,6 @@ from gbmtune.engine.kernels.simd import (
 from gbmtune.engine.kernels.vectormath import round_to_integer
 
 _AHEAD = 24  # rows between asking memory for a row and needing it
-_LANES = 8
 # For each mask of eight bits, the positions of those that are set, first.
 _POSITIONS = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), axis=1, kind="stable").astype(np.uint8)
 
@@ -53,23 +52,26 @@ def fixed_point_scales(magnitudes: Array, output: int, count_bits: int) -> tuple
 
 @inner
 def pack_cells(
-    gradients: Array, hessians: Array, scales: tuple[float, float], count_bits: int, drawn: Array,
-    cells: Array, rows: Array, start: int, stop: int,
+    derivatives: Array, scales: tuple[float, float], count_bits: int, drawn: Array, cells: Array, rows: Array,
+    start: int, stop: int,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Make these rows' cells, and list the drawn ones from rows[start] on. Gives the list's end and its two sums."""
     end: Any = start
-    tallies = sums = filled(load(cells, 0, _LANES), 0)
-    for at in range(start, stop, _LANES):
-        gradient = convert(load(gradients, at, _LANES), np.float64)
+    tallies = sums = filled(load(cells, 0, STEP), 0)
+    for at in range(start, stop, STEP):
+        place = at // STEP * derivatives.shape[1]
+        gradient = convert(load(derivatives, place, STEP), np.float64)
         fixed, tally = convert(round_to_integer(gradient * scales[0]), cells), filled(sums, 1)
         if is_wide(cells):
-            hessian = convert(load(hessians, at, _LANES), np.float64) if hessians.size else filled(gradient, 1.0)
+            hessian = convert(load(derivatives, place + STEP, STEP), np.float64)
             tally = tally + (convert(round_to_integer(hessian * scales[1]), cells) << count_bits)
         store(cells, 2 * at, interleave(tally, fixed))
-        chosen = load(drawn, at, _LANES) > 0
+        chosen = load(drawn, at, STEP) > 0
         tallies, sums = tallies + where(chosen, tally, 0), sums + where(chosen, fixed, 0)
-        store(rows, end, convert(load(_POSITIONS, bits_of(chosen) * np.uint64(_LANES), _LANES), rows) + at)
-        end += np.int64(count_true(chosen))
+        for first in range(at, at + STEP, 8):
+            eight = load(drawn, first, 8) > 0
+            store(rows, end, convert(load(_POSITIONS, bits_of(eight) * np.uint64(8), 8), rows) + first)
+            end += np.int64(count_true(eight))
     return end, np.int64(total(tallies)), np.int64(total(sums))  # type: ignore[return-value]
 
 

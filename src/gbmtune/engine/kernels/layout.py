@@ -81,11 +81,15 @@ class Rows(NamedTuple):
     size: int
     stripes: Array  # int64 [stripes + 1]: where each begins, at a whole tile; the last ends at a whole STEP
     columns: Array  # uint8 [features, padded rows]
-    y: Array  # float64 [padded rows]
-    weights: Array  # float64 [padded rows], or empty
+    y: Array  # float64 [rows]: the caller's own array, so it is neither padded nor scaled
+    y_factor: float  # the loop's target is y * y_factor - y_shift
+    y_shift: float
+    weights: Array  # float64 [rows], or empty
+    tail: Array  # float64 [2, STEP]: the targets and weights of the last, partial step, padded with rows of no weight
     raw: Array  # float64 [outputs, padded rows]
-    gradients: Array  # float32 [outputs, padded rows], negated: the residual. Empty for validation rows
-    hessians: Array  # likewise; also empty where all are 1
+    # float32 [outputs, steps, STEP negated gradients and then STEP Hessians]; no steps for validation rows.
+    # With one output it lies in the memory of Workspace.cells, and each step is turned into cells in its place.
+    derivatives: Array
     losses: Array  # float64 [stripes]
     magnitudes: Array  # float64 [stripes, outputs, 2]: the sums of |gradient| and of the Hessian
     curve: Array  # float64 [rounds]: summed loss

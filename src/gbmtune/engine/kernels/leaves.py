@@ -56,7 +56,7 @@ def set_leaves(
             at = start
             for owner in range(workers):
                 for row in space.rows[node.depth % 2, space.spans[owner, index, 0] : space.spans[owner, index, 1]]:
-                    space.residuals[at] = train.y[row] - train.raw[0, row]
+                    space.residuals[at] = train.y[row] * train.y_factor - train.y_shift - train.raw[0, row]
                     space.residual_weights[at] = space.cells[2 * row] >> rules.count_bits
                     at += 1
             wanted = settings.loss_parameter * (node.tally >> rules.count_bits)
