@@ -43,12 +43,14 @@ def watched_study() -> Iterator[list[dict[str, float]]]:
         yield readings
 
 
-def workers(data: Path, trials: int) -> None:
+def workers(data: Path, trials: int, starts: bool) -> None:
     """The same trials of the default study of `flights`, on one and on two one-thread workers."""
     from distributed import LocalCluster
 
     settings: dict[str, Any] = {"drop": ["arr_time", "air_time"], "trials": trials, "quiet": True, "test_fraction": 0}
     settings["final"] = {"refit": False, "blend": 1}  # only the trials are timed
+    if not starts:  # they are the longest trials by far
+        settings["search"] = {"starts": []}
     rates = []
     for count in (1, 2):
         cluster = LocalCluster(n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
@@ -99,11 +101,13 @@ def length(trials: int) -> None:
         )
 
 
-def main(data: Path, parts: str = "workers,coordinator,length", trials: int = 40, long_trials: int = 1000) -> None:
+def main(
+    data: Path, parts: str = "workers,coordinator,length", trials: int = 40, starts: bool = True, long_trials: int = 1000
+) -> None:
     """Measure two workers against one, the coordinator's cost for each trial, and a long study."""
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     if "workers" in parts:
-        workers(data.resolve(), trials)
+        workers(data.resolve(), trials, starts)
     if "coordinator" in parts:
         coordinator(100)
     if "length" in parts:
