@@ -102,7 +102,11 @@ def length(trials: int) -> None:
 
 
 def main(
-    data: Path, parts: str = "workers,coordinator,length", trials: int = 40, starts: bool = True, long_trials: int = 1000
+    data: Path,
+    parts: str = "workers,coordinator,length",
+    trials: int = 40,
+    starts: bool = True,
+    long_trials: int = 1000,
 ) -> None:
     """Measure two workers against one, the coordinator's cost for each trial, and a long study."""
     os.environ.pop("MLFLOW_TRACKING_URI", None)
