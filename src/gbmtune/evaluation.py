@@ -1,5 +1,6 @@
 """Scoring models on held-out rows, and saying how sure the scores are."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.kernels.layout import Array
+from gbmtune.engine.losses import Huber
 from gbmtune.fold import prepare
 from gbmtune.metrics import Outcome, best_threshold, metric_for, usual_scores
 from gbmtune.model import Model
@@ -58,12 +60,15 @@ def evaluate(model: Model, dataset: Dataset, metric: str | None = None) -> dict[
 
 def constant_model(dataset: Dataset, options: GBMOptions, metric: str | None) -> Model:
     """The best prediction that ignores every column."""
-    matching = {"mae": "absolute", "rmse": "squared", "r2": "squared"}.get(metric or "", options.loss)
+    by_metric = {"mae": "absolute", "rmse": "squared", "r2": "squared"}
+    if options.loss != "quantile":
+        by_metric["pinball"] = "absolute"
     kept = {name: getattr(options, name) for name in ("quantile", "huber_delta", "tweedie_power")}
-    options = GBMOptions(rounds=1).updated({"loss": matching, **kept})
-    fold = prepare(dataset, None)
-    model = fit(fold, options, metric=metric).model
+    options = GBMOptions(rounds=1).updated({"loss": by_metric.get(metric or "", options.loss), **kept})
+    model = fit(prepare(dataset, None), options, metric=metric).model
     forest = replace(model.members[0].forest, step=0.0)  # only the start value is left
+    if isinstance(model.loss, Huber):  # its fits start from the median, which any model beats on a skewed target
+        forest = replace(forest, start=np.array([model.loss.best_constant(dataset.y, dataset.weights)]))
     model = replace(model, members=(replace(model.members[0], forest=forest),))
     return replace(model, threshold=outcome_of(model.raw_scores(dataset.matrix), dataset, options, metric).threshold)
 
@@ -82,14 +87,37 @@ def compare(model: Model, baselines: Mapping[str, Model], dataset: Dataset, seed
         drawn = random.exponential(size=n_units)[units] * weights  # smooth weights never lose a rare class
         resampled.append([metric.score(replace(outcome, weights=drawn)) for outcome in outcomes])
     samples, sign = np.array(resampled), 1 if metric.maximize else -1
+    deviations = _deviations(_freedom(dataset, units))
 
     def interval(centre: float, values: Array) -> tuple[float, float]:
         unit = float(np.abs(values).max()) or 1.0
-        reach = 1.96 * float(np.std(values / unit, ddof=1)) * unit
+        reach = deviations * float(np.std(values / unit, ddof=1)) * unit if deviations < math.inf else math.inf
         return float(centre - reach), float(centre + reach)
 
-    compared = {
-        name: Baseline(float(scores[at]), *interval(sign * (scores[0] - scores[at]), samples[:, 0] - samples[:, at]))
-        for at, name in enumerate(baselines, start=1)
-    }
-    return Verdict(metric.name, float(scores[0]), *interval(scores[0], samples[:, 0]), compared)
+    def baseline(at: int) -> Baseline:
+        to_beat = scores[at]
+        if metric.name == "f1" and model.loss.outputs > 1:  # over many classes, blind guesses beat any constant
+            to_beat = max(to_beat, 1 / len(outcomes[0].scored_classes))
+        return Baseline(float(scores[at]), *interval(sign * (scores[0] - to_beat), samples[:, 0] - samples[:, at]))
+
+    low, high = interval(scores[0], samples[:, 0])
+    low, high = low if metric.name == "r2" else max(low, 0.0), min(high, 1.0) if metric.maximize else high
+    return Verdict(metric.name, float(scores[0]), low, high, {n: baseline(at) for at, n in enumerate(baselines, 1)})
+
+
+def _freedom(dataset: Dataset, units: Array) -> float:
+    """Degrees of freedom. They are few if the units are, if a few hold most of the weight, or if a class is rare."""
+    weights = np.ones(len(units)) if dataset.weights is None else dataset.weights / dataset.weights.max()
+    sizes = np.bincount(units, weights)
+    values, counts = np.unique(dataset.y, return_counts=True)
+    unusual = len(np.unique(units[dataset.y != values[counts.argmax()]]))
+    return min(unusual, len(sizes) - 1, max(1.0, float(sizes.sum() ** 2 / np.square(sizes).sum()) - 1))
+
+
+def _deviations(freedom: float) -> float:
+    """How many of the bootstrap's deviations reach to the end of a 95% interval."""
+    if freedom < 1:
+        return math.inf
+    normal = 1.96 * (8 * freedom + 3) / (8 * freedom + 1)
+    student = math.sqrt(freedom * math.expm1(normal**2 / freedom))  # Wallace's approximation, never too small
+    return student * math.sqrt(1 + 2 / freedom)  # smooth weights understate the spread of a small sample

@@ -65,7 +65,8 @@ def _root_mean_square(outcome: Outcome, values: Array) -> float:
 
 
 def _r2(outcome: Outcome) -> float:
-    error, spread = (_root_mean_square(outcome, v) for v in (outcome.errors, outcome.y - outcome.mean(outcome.y)))
+    y = outcome.y - outcome.y[0]  # a constant target then has no spread at all, not one of rounding errors
+    error, spread = (_root_mean_square(outcome, values) for values in (outcome.errors, y - outcome.mean(y)))
     return 1 - (error / spread) ** 2 if spread else float(error == 0)
 
 

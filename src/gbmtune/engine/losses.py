@@ -35,6 +35,7 @@ class Loss:
     kind, metric, parameter, outputs = layout.SQUARED, "rmse", 0.0, 1
     plain_hessian = True  # 1 for every row
     min_hessian, max_value = 0.0, math.inf
+    least_target = -math.inf
 
     def check(self, y: Array, training: bool) -> None:
         """Refuse targets that this loss has no meaning for."""
@@ -95,6 +96,13 @@ class Huber(Loss):
     def _centre(self, y: Array, weights: Array | None) -> float:
         return Quantile(0.5)._centre(y, weights)
 
+    def best_constant(self, y: Array, weights: Array | None) -> float:
+        centre = self._centre(y, weights)
+        for _ in range(50):  # each reweighted mean lowers the loss
+            pull = self.parameter / np.maximum(np.abs(y - centre), self.parameter)
+            centre += float(np.average(y - centre, weights=pull if weights is None else pull * weights))
+        return centre
+
     def loop_parameter(self, units: Units) -> float:
         return self.parameter / units.scale
 
@@ -107,6 +115,7 @@ class Tweedie(Loss):
 
     kind, metric, plain_hessian = layout.TWEEDIE, "deviance", False
     min_hessian, max_value = 1e-3, 2.0
+    least_target = 0.0
 
     def __init__(self, power: float) -> None:
         self.parameter = power

@@ -72,6 +72,8 @@ def verdict_in_words(verdict: Verdict | None) -> str:
     """A gain counts only if its whole 95% interval is above zero."""
     if verdict is None:
         return "None, as no test rows were set aside. The validation score chose the winner, so it flatters it."
+    if verdict.baselines[CONSTANT].gain_low == -np.inf:
+        return "The test rows can show no skill and no gain: they are one row, one group, or all of one target value."
     if verdict.baselines[CONSTANT].gain_low <= 0:
         return "The model shows no skill: it is not clearly better than a constant. There is no gain from tuning."
     skill = "The model clearly beats a constant."
