@@ -52,9 +52,10 @@ def best_pairs(
     rows = _sample(data, _PAIR_ROWS)
     matrix, columns, spreads = matrix[rows], data.matrix[rows].T, {}
     for index in _leading(_pilot(data, rows, matrix, 40, threads), features, fixed):
-        values = columns[index][np.abs(columns[index]) < 1e100]
-        if index in features.plain and len(np.unique(values)) > 4 and values.std(dtype=np.float64) > 1e-100:
-            spreads[index] = float(values.std(dtype=np.float64))
+        values = columns[index].astype(np.float64)
+        values = values[np.abs(values) < 1e100]
+        if index in features.plain and len(np.unique(values)) > 4 and values.std() > 1e-100:
+            spreads[index] = float(values.std())
         if len(spreads) >= 2 + math.sqrt(2 * count):
             break
     candidates = []

@@ -31,7 +31,9 @@ class Pair:
     def compute(self, a: Array, b: Array) -> Array:
         operation = {"add": np.add, "multiply": np.multiply, "divide": np.divide}[self.operation]
         with np.errstate(all="ignore"):  # infinities and NaN are legal values
-            return operation(a.astype(np.float64, copy=False), b.astype(np.float64, copy=False) * self.factor)
+            b = b.astype(np.float64, copy=False) * self.factor
+            b += 0.0  # -0.0 is the same value as 0, so a ratio must not differ in sign
+            return operation(a.astype(np.float64, copy=False), b)
 
 
 def cell_numbers(edges: Sequence[Array], columns: Sequence[Array]) -> Array:
