@@ -1,6 +1,7 @@
 """Training, explaining, saving and loading through the public interface."""
 
 import io
+import json
 import pickle
 import subprocess
 import sys
@@ -12,13 +13,14 @@ import pytest
 from sklearn.metrics import f1_score
 
 import gbmtune
-from gbmtune import GBMOptions, GbmtuneError, Model, modelfile
+from gbmtune import Config, GBMOptions, GbmtuneError, Model, modelfile
 from gbmtune.data.dataset import make_datasets
 from gbmtune.data.roles import Roles
 from gbmtune.evaluation import compare, constant_model
 from gbmtune.final import choose_blend, fit_final
 from gbmtune.fold import prepare
 from gbmtune.training import fit
+from gbmtune.tuning.problem import load_problem
 
 
 def shop(rows=1500, seed=0, classes=()):
@@ -145,6 +147,36 @@ def test_rows_of_no_weight_change_nothing():
     np.testing.assert_array_equal(weighted.predict(X), gbmtune.train(X[:300], y[:300]).predict(X))
 
 
+def test_held_out_rows_of_no_weight_spoil_no_score_or_interval():
+    valid = shop(seed=1).with_columns(w=pl.int_range(1500) % 2)
+    junk = valid.with_columns(y=pl.when(pl.col("w") == 0).then(1e200).otherwise("y"))
+    rows = shop().with_columns(w=1)
+    a, b = (gbmtune.train(rows, "y", weight="w", valid=each, rounds=9) for each in (junk, valid.filter(w=1)))
+    assert a.to_bytes() == b.to_bytes()
+
+
+def test_a_study_leaves_out_rows_of_no_weight():
+    rows = shop(300).with_columns(w=(pl.int_range(300) < 12).cast(int))
+    rows = rows.with_columns(y=pl.when(pl.col("w") == 0).then(-1).otherwise(pl.col("y").exp()))
+    problem = load_problem(Config.load(target="y", weight="w", loss="gamma", test_fraction=0), rows)
+    assert len(problem.truth.y) == 12
+    assert "Dropped 288 of 300 rows for having a weight of 0." in problem.warnings
+
+
+@pytest.mark.parametrize(
+    ("labels", "key"), [((False, True), True), ((0, 1), np.int64(1)), ((0.0, 1.0), 1), (("no", "yes"), True)]
+)
+def test_options_mean_the_same_after_json_or_yaml(labels, key):
+    """`refit` reads them from JSON, where every key is text; YAML reads `yes` as True."""
+    rows = shop(200, classes=labels)
+    config = Config.load(class_weight={key: 3}, monotone={0: 1}, rounds=5)
+    stored = Config.model_validate(json.loads(json.dumps(config.plain())))
+    wanted = gbmtune.train(rows, "y", class_weight={labels[1]: 3}, monotone={"size": 1}, rounds=5)
+    for each in (config, stored):
+        model = gbmtune.train(rows, "y", options=each.trial_options(0, {}))
+        np.testing.assert_array_equal(model.predict_raw(rows), wanted.predict_raw(rows))
+
+
 def test_a_category_of_noise_with_many_levels_shows_no_skill():
     random = np.random.default_rng(0)
     rows = pl.DataFrame({"code": [f"c{k}" for k in random.integers(0, 800, 4000)], "y": random.normal(size=4000)})
@@ -205,6 +237,7 @@ def test_the_verdict_has_honest_intervals():
     [
         ({"row_sample": 1.5}, "row_sample is 1.5"),
         ({"depht": 3}, "depht"),
+        ({"quantile": 0.9}, "set the loss to quantile"),
         ({"threads": 0}, "threads"),
         ({"monotone": {"colour": 1}}, "colour"),
         ({"monotone": {"absent": 1}}, "absent"),
@@ -254,3 +287,32 @@ def test_the_file_is_plain_data_and_loads_without_the_heavy_libraries(small, tmp
     small.save(tmp_path / "model.gbm")
     code = "import gbmtune, sys; gbmtune.load_model(sys.argv[1]); print({'mlflow', 'optuna'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model.gbm"], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("labels", [(0, 1), (False, True), (0.5, 1.5), ("no", "yes")])
+def test_class_weights_keyed_by_numpy_values_can_be_saved(labels):
+    rows = shop(200, classes=labels)
+    weights = dict(zip(np.unique(np.array(labels)), np.array([1.0, 3.0]), strict=True))
+    model = Model.from_bytes(gbmtune.train(rows, "y", rounds=3, class_weight=weights).to_bytes())
+    assert model.options.class_weight == {labels[0]: 1, labels[1]: 3}
+
+
+@pytest.mark.parametrize("path", [".", "file/model.gbm", "absent/model.gbm"])
+def test_a_path_that_cannot_be_written_is_refused_and_nothing_is_left(small, folder, path):
+    (folder / "file").touch()
+    with pytest.raises(GbmtuneError, match="Cannot write"):
+        small.save(path)
+    assert [each.name for each in folder.iterdir()] == ["file"]
+
+
+def test_the_bounds_of_a_count_are_never_negative():
+    rows = shop().with_columns(y=np.random.default_rng(0).poisson(shop()["size"].to_numpy() ** 2))
+    model = gbmtune.train(rows[:1000], "y", valid=rows[1000:], loss="poisson")
+    assert model.predict_interval(rows)["lower"].min() == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_importance_scales_with_a_huge_target():
+    tables = shop(200), shop(200).with_columns(pl.col("y") * 2.0**900)
+    usual, huge = (gbmtune.permutation_importance(gbmtune.train(rows["size", "y"], "y"), rows) for rows in tables)
+    assert huge["std"][0] == pytest.approx(usual["std"][0] * 2.0**900)

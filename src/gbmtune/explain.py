@@ -91,7 +91,9 @@ def importance(
             raws = [shuffler.raw(own[at, repeat]) for shuffler, own in zip(shufflers, changes, strict=True)]
             shuffled[first + at, repeat] = score(raws)
     worsening = unshuffled - shuffled if metric.maximize else shuffled - unshuffled
-    return Importance(list(columns), worsening.mean(axis=1), worsening.std(axis=1), metric.name)
+    mean = worsening.mean(axis=1)
+    std = np.hypot.reduce(worsening - mean[:, None], axis=1, initial=0) / repeats**0.5  # squares might overflow
+    return Importance(list(columns), mean, std, metric.name)
 
 
 def fold_importance(

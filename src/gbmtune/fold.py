@@ -5,8 +5,6 @@ from functools import partial
 from threading import Lock
 from typing import Any
 
-import numpy as np
-
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.binning import BinnedData, bin_data
 from gbmtune.feature_search import best_grids, best_pairs
@@ -20,8 +18,6 @@ class Fold:
     """Threads may share it. Each set of derived features is learned when a fit first asks for it."""
 
     def __init__(self, train: Dataset, valid: Dataset | None) -> None:
-        if train.weights is not None and not train.weights.all():  # they must not shape bins or fill leaves
-            train = train.take(np.flatnonzero(train.weights))
         self.train, self.valid = train, valid
         self._kept: dict[Any, Any] = {}
         self._lock = Lock()

@@ -23,9 +23,7 @@ _SPREAD_OPTIONS = GBMOptions(rounds=200, tree_depth=4, min_samples=30, learning_
 
 @dataclass(frozen=True)
 class Intervals:
-    spreads: tuple[
-        Forest, ...
-    ]  # predict the log of a row's error from its features and prediction; none: a fixed width
+    spreads: tuple[Forest, ...]  # the log of a row's error, from its features and prediction; none: a fixed width
     scores: Array  # sorted: held-out errors over their spreads
 
     def bounds(self, matrix: Array, predicted: Array, coverage: float, threads: int) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -111,7 +112,8 @@ class Model:
         matrix = self.schema.encode(rows)
         predicted = self.loss.link(self.raw_scores(matrix, threads))
         lower, upper = self.intervals.bounds(matrix, predicted, coverage, thread_count(threads))
-        return pl.DataFrame({"lower": lower, "upper": upper})
+        least = self.loss.least_target
+        return pl.DataFrame({"lower": np.maximum(lower, least), "upper": np.maximum(upper, least)})
 
     def explain(self, rows: Any, threads: int | None = None) -> pl.DataFrame:
         """Shapley values: a column for each of the user's, then `base_value`. Each row adds up to `predict_raw`.
@@ -189,7 +191,7 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one portable file. If that fails, a file already there is left as it was."""
         path = Path(path)
-        unfinished = path.with_name(f".{uuid.uuid4().hex}.partial")
+        unfinished = path.parent / f".{uuid.uuid4().hex}.partial"
         try:
             with unfinished.open("wb") as file:
                 file.write(self.to_bytes())
@@ -199,7 +201,8 @@ class Model:
         except OSError as error:
             raise ModelFileError(f"Cannot write the model to {path}: {error.strerror}.") from error
         finally:
-            unfinished.unlink(missing_ok=True)
+            with suppress(OSError):
+                unfinished.unlink()
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

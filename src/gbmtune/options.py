@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, get_type_hints
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from gbmtune.errors import InputError
 
@@ -16,6 +16,8 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
+# A numpy scalar, as np.unique gives, becomes the plain value that a model file can hold.
+ClassLabel = Annotated[bool | int | float | str, BeforeValidator(lambda given: getattr(given, "item", lambda: given)())]
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class GBMOptions:
     huber_delta: Positive | None = None  # None: set from the spread of the target
     tweedie_power: Annotated[float, Field(ge=1, le=2)] = 1.5
     monotone: dict[str | int, Literal[-1, 0, 1]] | None = None  # by column name, or by position
-    class_weight: Literal["balanced"] | dict[Any, NonNegative] | None = None
+    class_weight: Literal["balanced"] | dict[ClassLabel, NonNegative] | None = None
 
     def __post_init__(self) -> None:
         for name, validator in _VALIDATORS.items():

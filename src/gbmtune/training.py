@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbmtune.data.dataset import Dataset, make_datasets
+from gbmtune.data.names import listed
 from gbmtune.data.roles import Roles, Task
 from gbmtune.engine.boosting import Labels, fit_forest
 from gbmtune.engine.kernels.boost import boost
@@ -49,6 +50,7 @@ def train(
     `valid` is a table with the same columns, or a tuple of rows, targets and, if wanted, weights.
     """
     options, threads = (options or GBMOptions()).updated(changes), thread_count(threads)
+    target, weight = (str(each) if isinstance(each, int) else each for each in (target, weight))  # pandas' 0, 1, ...
     named, weight_named = isinstance(target, str), isinstance(weight, str)
     roles = Roles(
         target=target if named else str(getattr(target, "name", None) or "target"),
@@ -82,6 +84,9 @@ def settle(options: GBMOptions, data: Dataset) -> tuple[GBMOptions, Loss]:
     classes = data.target.classes
     task_for(options.loss, "regression" if classes is None else "classification")
     if options.loss is None:
+        for name, loss in (("quantile", "quantile"), ("huber_delta", "huber"), ("tweedie_power", "tweedie")):
+            if getattr(options, name) != getattr(GBMOptions, name):
+                raise InputError(f"The option {name} is for the {loss} loss, so set the loss to {loss} too.")
         options = replace(options, loss="squared" if classes is None else "log_loss")
     if options.loss == "huber" and options.huber_delta is None:
         options = replace(options, huber_delta=default_huber_delta(data.y))
@@ -160,12 +165,11 @@ def _class_weights(data: Dataset, options: GBMOptions) -> Array | None:
     if not isinstance(wanted, dict):
         totals = np.bincount(data.y.astype(np.intp), data.weights, len(classes))
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
-    labels, factors = classes.tolist(), np.ones(len(classes))
-    positions = {str(label): at for at, label in enumerate(labels)} | {label: at for at, label in enumerate(labels)}
+    factors = np.ones(len(classes))
     for label, factor in wanted.items():
-        if label not in positions:
-            raise InputError(f"class_weight names {label!r}, but the classes are {', '.join(map(repr, labels))}.")
-        factors[positions[label]] = factor
+        if (index := data.target.index_of(label)) is None:
+            raise InputError(f"class_weight names {label!r}, but the classes are {listed(data.target.labels)}.")
+        factors[index] = factor
     return factors
 
 
@@ -175,7 +179,8 @@ def _constraints(fold: Fold, options: GBMOptions, loss: Loss) -> dict[int, int]:
     directions: dict[int, int] = {}
     for key, direction in (options.monotone or {}).items():
         names = [column.name for column in schema.columns]
-        name = names[key] if isinstance(key, int) and 0 <= key < len(names) else key
+        is_position = isinstance(key, int) or key not in names  # a stored config holds positions as text
+        name = {str(at): name for at, name in enumerate(names)}.get(str(key), key) if is_position else key
         if name not in names:
             raise InputError(f"monotone names {key!r}, which is not one of the model's columns.")
         own = [index for index, feature in enumerate(schema.features) if feature.column == name]

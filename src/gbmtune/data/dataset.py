@@ -168,6 +168,8 @@ def _labelled_only(dataset: Dataset) -> Dataset:
         dataset = dataset.take(np.flatnonzero(labelled))
     if dataset.weights is not None:
         check_weights(dataset.weights)
+        if not dataset.weights.all():  # whatever such a row holds, it must not shape a bin, a score or an interval
+            dataset = dataset.take(np.flatnonzero(dataset.weights))
     return dataset
 
 

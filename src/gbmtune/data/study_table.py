@@ -44,7 +44,10 @@ def load_labelled(source: Any, roles: Roles, read_options: ReadOptions | None = 
         reading.notes.append(f"Dropped {unlabelled:,} of {len(y):,} rows for having no target.")
         table, y = table.filter(~np.isnan(y)), y[~np.isnan(y)]
     if roles.weight is not None:
-        check_weights(table[roles.weight].cast(pl.Float64).to_numpy())
+        check_weights(weights := table[roles.weight].cast(pl.Float64).to_numpy())
+        if weightless := np.count_nonzero(weights == 0):
+            reading.notes.append(f"Dropped {weightless:,} of {len(y):,} rows for having a weight of 0.")
+            table, y = table.filter(weights > 0), y[weights > 0]
     time_ranks(table, roles)  # refuses a bad time column now, not at the first split
 
     size = min(table.height, int(np.clip(_LEAK_CELLS // table.width, 1000, 20_000)))

@@ -71,6 +71,11 @@ class Target:
     def _codes(self) -> words.LevelCodes:
         return words.LevelCodes(_as_levels(self.labels))
 
+    def index_of(self, label: Label) -> int | None:
+        """The class that a user means, whichever type a flag, YAML or JSON has given its label."""
+        index = self._codes.of_one(str(label))
+        return None if np.isnan(index) else int(index)
+
     def describe(self) -> str:
         if not self.labels:
             return f"Target {self.name!r}: regression"
@@ -176,10 +181,9 @@ def _positive(target: Target, y: np.ndarray, asked: Label | None) -> int | None:
         return int(np.count_nonzero(y == 1) <= np.count_nonzero(y == 0)) if len(target.labels) == 2 else None
     if len(target.labels) != 2:
         raise InputError(f"A positive class needs two classes, but {target.name!r} has {len(target.labels)}.")
-    index = target._codes.of_one(str(asked))
-    if np.isnan(index):
+    if (index := target.index_of(asked)) is None:
         raise InputError(f"The positive class is {asked!r}, but the classes are {listed(target.labels)}.")
-    return int(index)
+    return index
 
 
 @cache
