@@ -48,3 +48,17 @@ def test_frames_with_text_are_the_same_as_train(frame):
 def test_an_unknown_keyword_is_refused():
     with pytest.raises(TypeError, match="depht"):
         GBMRegressor(depht=3)
+
+
+def test_the_second_class_is_the_positive_one_even_if_it_is_the_commoner():
+    X = np.random.default_rng(0).normal(size=(300, 1))
+    y = X[:, 0] > -0.5
+    assert GBMClassifier(monotone={0: 1}).fit(X, y).score(X, y) > 0.95
+    assert GBMClassifier(monotone={0: -1}, positive=False).fit(X, y).score(X, y) > 0.95
+
+
+def test_columns_with_numbers_for_names_are_matched_by_name():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 3)))
+    estimator = GBMRegressor().fit(X[[0, 1]], X[0] + X[2], eval_set=[])
+    np.testing.assert_array_equal(estimator.predict(X[[1, 0]]), estimator.predict(X[[0, 1]]))
+    assert gbmtune.train(X, 2).schema.names == {"0", "1"}

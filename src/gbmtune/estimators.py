@@ -42,30 +42,36 @@ class _GBM(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Self:
         """`eval_set` is (X, y) or (X, y, weights), alone or in a list; early stopping watches it."""
-        if isinstance(eval_set, list) and isinstance(eval_set[-1], tuple | list) and len(eval_set[-1]) in (2, 3):
-            eval_set = eval_set[-1]
+        last = eval_set[-1] if isinstance(eval_set, list) and eval_set else None
+        if isinstance(last, tuple | list) and len(last) in (2, 3):
+            eval_set = last
         X = self._rows(X, reset=True)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         y = self._targets(column_or_1d(y, warn=True))
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, np.empty((len(X), 0)))
-        valid = eval_set and (self._rows(eval_set[0]), column_or_1d(eval_set[1]), *eval_set[2:])
-        self.model_ = train(X, y, valid=valid, weight=weights, task=self._task, **self.get_params())
+        valid = (self._rows(eval_set[0]), column_or_1d(eval_set[1]), *eval_set[2:]) if eval_set else None
+        self.model_ = train(X, y, valid=valid, weight=weights, task=self._task, **self._settings(y))
         self.history_ = self.model_.history
         return self
 
     def _rows(self, X: Any, reset: bool = False) -> Any:
         """Frames go to the model whole, so that text and dates work; anything else must be numbers."""
+        if reset:
+            self._by_name = hasattr(X, "columns")
         if hasattr(X, "columns"):
             if reset:
                 validate_data(self, X, skip_check_array=True)
-            elif not hasattr(self, "feature_names_in_"):
+            elif not self._by_name:
                 return validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
             return X
         return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
 
     def _targets(self, y: Array) -> Array:
         return y
+
+    def _settings(self, y: Array) -> dict[str, Any]:
+        return self.get_params()
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -92,6 +98,13 @@ class GBMClassifier(ClassifierMixin, _GBM):
     def _targets(self, y: Array) -> Array:
         check_classification_targets(y)
         return y
+
+    def _settings(self, y: Array) -> dict[str, Any]:
+        """Of two classes the second is the positive one, as in all of scikit-learn, and so in every fold."""
+        settings = self.get_params()
+        if settings["positive"] is None and len(labels := np.unique(y).tolist()) == 2:
+            settings["positive"] = labels[1]
+        return settings
 
     def predict_proba(self, X: Any) -> Array:
         check_is_fitted(self)
