@@ -94,6 +94,7 @@ def test_stray_words_are_named_and_never_make_a_category():
         (["13:30", "08:00", "09:15"], {}, [["1:30 pm"], [time(13, 30)], pl.Series([time(13, 30)])]),
     ],
 )
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 def test_a_value_encodes_alike_whatever_carries_it(trained, roles, arrivals):
     schema = learn(trained, **roles)
     expected = schema.encode({"x": trained})[:1]

@@ -65,7 +65,7 @@ class Schema:
     def _encode_typed_pandas(self, frame: Any) -> np.ndarray | None:
         """Skip polars where every input is already numbers or a category: for a few rows it is most of the time."""
         given = dict(frame.items())
-        if len(given) < frame.shape[1]:
+        if len(given) < frame.shape[1] or any(column.kind == "date" for column in self.inputs):
             return None
         matrix = np.empty((len(self.inputs), len(frame)))
         for feature, column in zip(matrix, self.inputs, strict=True):
