@@ -20,6 +20,7 @@ search:
   base:                   # under every later trial
     rounds: 3000
     tree_depth: 16
+    max_leaves: 256
     learning_rate: 0.06
     early_stopping_rounds: 40
     l2: 1.0
