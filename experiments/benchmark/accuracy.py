@@ -37,6 +37,7 @@ class Point(NamedTuple):
     seconds: float
     loss: float
     trials: int = 0
+    searching: float = 0.0  # the seconds before the refit
 
 
 def study(data: Path, case: Case, seed: int, trials: int = TRIALS) -> Point:
@@ -91,9 +92,9 @@ def lightgbm_search(case: Case, checkpoints: tuple[int, ...], most_seconds: floa
         rounds = round(1.1 * search.best_trial.user_attrs["rounds"])
         booster = lightgbm.train(fixed | search.best_params, lightgbm.Dataset(case.X, case.y), rounds)
         seconds = before + time.perf_counter() - began
-        if len(search.trials) < trials:  # cut short: the refit happens once, so only the search is scaled up
-            seconds += searching * (trials / len(search.trials) - 1)
-        yield Point(seconds, case.loss(booster.predict(case.X_test)), len(search.trials))
+        yield Point(seconds, case.loss(booster.predict(case.X_test)), len(search.trials), searching)
+        if len(search.trials) < trials:
+            return
 
 
 def flaml_search(case: Case, budget: float) -> Point:
@@ -141,9 +142,10 @@ def main(
         *earlier, peer = lightgbm_search(case, (10, 25, 50, TRIALS) if curved else (TRIALS,), peer_seconds)
         references = REFERENCE[name] if seed == 0 else (np.nan, np.nan)
         ratios.append([ours.loss / loss for loss in (peer.loss, *references)])
+        scaled = peer.seconds + peer.searching * (TRIALS / peer.trials - 1)  # the refit happens only once
         cells = " | ".join(f"{ratio:.3f}" for ratio in ratios[-1])
         print(
-            f"| {name} | {ours.loss:.5g} | {cells} | {ours.seconds:.0f} | {peer.seconds:.0f} ({peer.trials}) |",
+            f"| {name} | {ours.loss:.5g} | {cells} | {ours.seconds:.0f} | {scaled:.0f} ({peer.trials}) |",
             flush=True,
         )
         if curved:

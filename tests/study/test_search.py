@@ -136,6 +136,8 @@ def test_groups_stay_together_and_time_runs_forward():
     study = problem(table, group="street")
     assert not set(study.rows["street"]) & set(study.test_rows["street"])
     assert not any(set(study.rows[a]["street"]) & set(study.rows[b]["street"]) for a, b in study.splits)
+    own_test = load_problem(Config.load(QUICK, target="price", group="street"), table[:300], table[300:])
+    assert len(set(own_test.test_dataset(own_test.dataset).groups)) == 10
     study = problem(table, time="day")
     assert study.rows["day"].max() < study.test_rows["day"].min()
     assert all(study.rows[a]["day"].max() < study.rows[b]["day"].min() for a, b in study.splits)

@@ -87,13 +87,16 @@ def dataset_for(
     y: Any = None,
     weights: Any = None,
     read_options: ReadOptions | None = None,
+    group: str | None = None,
 ) -> Dataset:
-    """New labelled rows under a stored schema."""
-    reading = Reading(read_options or ReadOptions())
+    """New labelled rows under a stored schema. They need not have the `group` column."""
+    reading, groups = Reading(read_options or ReadOptions()), None
     if y is not None and (weight is None or weights is not None) and isinstance(rows, np.ndarray):
         matrix = schema.encode(rows)
     else:
-        table = schema.raw(rows, reading, (target.name, weight or target.name))
+        table = schema.raw(rows, reading, (target.name, weight or target.name, group or target.name))
+        if group in table.columns:
+            groups = group_codes(table, Roles(target.name, group=group))
         matrix = schema.matrix(schema.parse(table, reading), table.height)
         if y is None:
             y = table[find_columns([target.name], table.columns, "the target", schema.names)[0]]
@@ -102,7 +105,7 @@ def dataset_for(
     labels = as_series(target.name, y)
     _check_length(labels, len(matrix), "target")
     encoded = target.encode(labels, reading)
-    dataset = _labelled_only(Dataset(schema, target, matrix, encoded, _weights(weights, len(matrix), reading)))
+    dataset = _labelled_only(Dataset(schema, target, matrix, encoded, _weights(weights, len(matrix), reading), groups))
     reading.warn()
     return dataset
 

@@ -17,7 +17,7 @@ from gbmtune.data.dataset import Dataset, dataset_for, make_datasets
 from gbmtune.data.read import as_table, filled_table
 from gbmtune.data.reading import Reading
 from gbmtune.data.roles import Roles
-from gbmtune.data.splits import Split, group_codes, make_folds, set_aside
+from gbmtune.data.splits import Split, make_folds, set_aside
 from gbmtune.data.study_table import load_labelled
 from gbmtune.demo import TARGETS, demo_source
 from gbmtune.engine.threads import thread_count
@@ -47,7 +47,6 @@ class Problem:
     splits: list[Split]  # of `rows`
     bench: Bench
     test_rows: Any  # rows set aside, the user's own file or frame, or None
-    test_groups: np.ndarray | None
 
     @property
     def source(self) -> str:
@@ -80,8 +79,8 @@ class Problem:
 
     def test_dataset(self, like: Dataset) -> Dataset:
         """The test rows, encoded as these training rows were."""
-        test = dataset_for(like.schema, like.target, self.test_rows, self.roles.weight, read_options=self.config.read)
-        return replace(test, groups=self.test_groups)
+        weight, group, read = self.roles.weight, self.roles.group, self.config.read
+        return dataset_for(like.schema, like.target, self.test_rows, weight, read_options=read, group=group)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -131,12 +130,11 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
     study = load_labelled(source, roles, config.read)
     table, roles, validation = study.table, study.roles, config.validation
 
-    test_from_memory, test_groups = test_rows is not None, None
+    test_from_memory = test_rows is not None
     test_rows = test_rows if test_from_memory else config.test_data
     if test_rows is None and validation.test_fraction:
         kept, held = set_aside(table, roles, validation.test_fraction, config.seed)
         table, test_rows = table[kept], table[held]
-        test_groups = group_codes(test_rows, roles)
     splits = make_folds(table, roles, fold_count(validation, table.height), validation.holdout_fraction, config.seed)
 
     def prepared(split: Split) -> Fold:
@@ -166,7 +164,6 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
         splits,
         bench,
         test_rows,
-        test_groups,
     )
     if test_rows is not None:  # a test target that the loss cannot score must not wait until the search is over
         train = folds[0].train

@@ -30,7 +30,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inner(function: Callable[..., Any], inlined: bool = False) -> Any:
     """Compile a function that only kernels call. It is cached as a part of them."""
-    dispatcher: Any = njit(**_FLAGS | {"no_cpython_wrapper": True, "forceinline": inlined})(function)
+    flags: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True, "forceinline": inlined}
+    dispatcher: Any = njit(**flags)(function)
     template = dispatcher.get_call_template  # left alone, numba compiles anew for each constant argument
     dispatcher.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)
     return dispatcher
