@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import gbmtune
+from gbmtune import Config
 from gbmtune.config import Cost, Pruning
 from gbmtune.errors import GbmtuneError
 from gbmtune.metrics import METRICS
@@ -15,7 +16,7 @@ from gbmtune.report.result import verdict_in_words
 from gbmtune.tuning import policy, trial
 from gbmtune.tuning.finish import finish
 from gbmtune.tuning.problem import load_problem
-from tests.study.helpers import essence, houses, problem, searched
+from tests.study.helpers import QUICK, essence, houses, problem, searched
 
 
 @pytest.fixture(scope="module")
