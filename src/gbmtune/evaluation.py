@@ -42,12 +42,6 @@ def outcome_of(raw: Array, truth: Dataset, options: GBMOptions, metric: str | No
     return replace(outcome, threshold=best_threshold(outcome, metric_for(metric, loss)))
 
 
-def score_raw(raw: Array, truth: Dataset, options: GBMOptions, metric: str | None) -> dict[str, float]:
-    """The scores of pooled out-of-fold predictions."""
-    outcome = outcome_of(raw, truth, options, metric)
-    return usual_scores(outcome, metric_for(metric, outcome.loss))
-
-
 def _outcome(model: Model, data: Dataset) -> Outcome:
     model.loss.check(data.y, training=False)
     return model.outcome(model.raw_scores(data.matrix), data.y, data.weights)
