@@ -190,3 +190,17 @@ def test_a_huge_outlier_does_not_blur_the_other_rows():
     X[0], y[0] = 9, 1e9
     options = {"learning_rate": 1, "min_samples": 1, "row_sample": 1, "rounds": 30}
     assert np.std(gbmtune.train(X, y, **options).predict(X) - y) < 0.1
+
+
+@pytest.mark.parametrize("changes", [{}, {"loss": "huber", "column_sample": 0.5}, {"random_thresholds": True}])
+@pytest.mark.parametrize("columns", [3, 12, 45])
+def test_which_nodes_keep_a_histogram_never_changes_the_model(changes, columns, monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.integers(0, random.choice([2, 20, 1000], columns), (1500, columns)).astype(float)
+    y = np.sin(X).sum(axis=1) + random.normal(size=len(X))
+    X[random.random(X.shape) < random.choice([0, 0.3], columns)] = np.nan
+    files = set()
+    for few_rows in (0, 40, 2000):
+        monkeypatch.setattr("gbmtune.engine.boosting._few_rows", lambda *_, rows=few_rows: rows)
+        files.add(gbmtune.train(X, y, rounds=3, tree_depth=16, max_leaves=150, min_samples=2, **changes).to_bytes())
+    assert len(files) == 1

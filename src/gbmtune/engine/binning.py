@@ -60,6 +60,12 @@ class BinnedData:
     panels: Array  # the same bins by row: see Workspace
     valid: Array
 
+    @cached_property
+    def group_bins(self) -> Array:
+        """The bins in use in each group of features: an even number, as the search takes them in twos."""
+        counts = self.edges.counts[::GROUP] if len(self.edges.sources) else np.zeros(1, np.int64)
+        return 2 + counts + counts % 2
+
 
 def learn_edges(matrix: Array, threads: int = 1) -> Edges:
     """Edges for every column. Those with the most bins come first, so that a group's features are alike."""
@@ -83,7 +89,8 @@ def bin_data(train: Array, valid: Array | None, threads: int = 1) -> BinnedData:
     edges = learn_edges(train, threads)
     columns = edges.apply(train, threads)
     width = next(width for width in (GROUP, 2 * GROUP, PANEL) if width >= min(PANEL, len(columns)))
-    panels = aligned((-(-len(columns) // width), len(train), width), np.uint8)
+    # The spare rows let a kernel load PANEL bytes from any row.
+    panels = aligned((-(-len(columns) // width), len(train) + PANEL // width, width), np.uint8)
     step = whole_tiles(4 * _STEP_VALUES // len(columns) + 1)
     over_ranges(partial(fill_panels, columns, panels), len(train), step, threads)
     return BinnedData(edges, columns, panels, edges.apply(train[:0] if valid is None else valid, threads))

@@ -22,6 +22,7 @@ from gbmtune.options import GBMOptions
 _SLICE_WORK = 3e7  # about 30 ms between returns to Python, where interrupts are heard
 _WORKER_VALUES = 40_000  # rows x features that make another thread worth its waiting
 _SEARCH_ROWS = 1000  # searching a feature's bins costs about as much as this many rows
+_CACHED_BYTES = 2**19
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def fit_forest(
     weights, weight_unit = _typical_one(train.weights)
     count_bits = 0 if weights is None and _narrow_cells_suffice(loss, train.y, units) else len(train.y).bit_length()
     l2 = min(1e30, options.l2 / weight_unit / loss.hessian_unit(units))
-    settings = _settings(options, loss, units, (len(train.y), len(data.train)), l2, count_bits, work_limit)
+    settings = _settings(options, loss, units, data, len(train.y), l2, count_bits, work_limit)
     cells = make_cells(len(train.y), settings)
     train_rows = make_rows(data.train, train.y, weights, loss, units, options.rounds, cells)
     valid_rows = make_rows(data.valid, valid.y, _typical_one(valid.weights)[0], loss, units, options.rounds)
@@ -105,11 +106,18 @@ def _narrow_cells_suffice(loss: Loss, y: Array, units: Units) -> bool:
     return loss.kind == layout.QUANTILE or not np.any((gaps > 0) & (gaps < 20 * resolution))
 
 
+def _few_rows(data: BinnedData, count_bits: int) -> int:
+    """Up to how many rows adding them up again is quicker than keeping a histogram. It never changes a tree."""
+    histogram_bytes = int(data.group_bins.sum()) * layout.BIN_SIZE * (8 if count_bits else 4)
+    beyond_cache = np.clip(histogram_bytes / _CACHED_BYTES, 1, 24)  # a kept one must then be fetched from memory
+    return int(data.group_bins.mean() / layout.BINS_PER_RANK * beyond_cache)
+
+
 def _settings(
-    options: GBMOptions, loss: Loss, units: Units, shape: tuple[int, int], l2: float, count_bits: int,
+    options: GBMOptions, loss: Loss, units: Units, data: BinnedData, rows: int, l2: float, count_bits: int,
     work_limit: float | None,
 ) -> Settings:  # fmt: skip
-    (rows, features), full_tree = shape, 2**options.tree_depth
+    features, full_tree = len(data.train), 2**options.tree_depth
     return Settings(
         loss=loss.kind,
         loss_parameter=float(loss.loop_parameter(units)),
@@ -124,6 +132,7 @@ def _settings(
         max_leaves=min(options.max_leaves, full_tree, rows),
         best_first=options.max_leaves < full_tree,
         min_samples=options.min_samples,
+        few_rows=_few_rows(data, count_bits),
         min_hessian=loss.min_hessian,
         l2=l2,
         features=features,

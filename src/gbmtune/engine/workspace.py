@@ -5,7 +5,7 @@ import numpy as np
 from gbmtune.engine.arrays import aligned, flatten, row_stride, whole_tiles
 from gbmtune.engine.binning import BinnedData
 from gbmtune.engine.kernels import layout
-from gbmtune.engine.kernels.layout import GROUP, GROUP_SIZE, STEP, TILE, Array, Rows, Settings, Workspace
+from gbmtune.engine.kernels.layout import BINS, GROUP, GROUP_SIZE, STEP, TILE, Array, Rows, Settings, Workspace
 from gbmtune.engine.kernels.team import SIGNALS
 from gbmtune.engine.losses import Loss, Units
 from gbmtune.errors import InputError
@@ -53,15 +53,13 @@ def make_rows(
 def make_workspace(
     data: BinnedData, directions: Array, settings: Settings, size: int, cells: Array, workers: int
 ) -> Workspace:
-    groups, stride = -(-settings.features // GROUP), row_stride(size)
-    bins, padded_directions = np.full(groups * GROUP, 2), np.zeros(groups * GROUP, np.float32)
-    bins[: len(directions)] += data.edges.counts + data.edges.counts % 2  # the search takes bins in twos
+    groups, stride, nodes = len(data.group_bins), row_stride(size), 2 * settings.max_leaves
+    padded_directions = np.zeros(groups * GROUP, np.float32)
     padded_directions[: len(directions)] = directions[data.edges.sources]
-    nodes = 2 * settings.max_leaves
-    # Only a leaf that may yet be split keeps its histogram.
-    slots = min(settings.max_leaves, size // settings.min_samples + 1) if settings.best_first else settings.depth + 1
+    # Only a leaf of many rows that may yet be split keeps its histogram.
+    slots = min(settings.max_leaves if settings.best_first else settings.depth + 1, size // (settings.few_rows + 1))
     try:
-        histograms = aligned((slots + 1 + workers, groups * GROUP_SIZE), cells.dtype)
+        histograms = aligned((workers + slots + 1, groups * GROUP_SIZE), cells.dtype)
     except MemoryError:
         raise InputError(
             f"Trees of {settings.max_leaves} leaves on {settings.features} features do not fit in memory. "
@@ -70,7 +68,7 @@ def make_workspace(
     quantile_rows = size if settings.loss == layout.QUANTILE else 0
     return Workspace(
         panels=data.panels,
-        group_bins=bins.reshape(groups, GROUP).max(axis=1),
+        group_bins=data.group_bins,
         directions=padded_directions,
         drawn=np.zeros(stride, np.uint8),
         cells=cells,
@@ -81,6 +79,10 @@ def make_workspace(
         nodes=np.zeros((workers, nodes), layout.NODE),
         lists=np.empty((workers, 2, nodes), np.int64),
         least_rows=np.full((workers, 2, groups * GROUP), settings.min_samples, np.int32),
+        small_rows=np.empty((workers, settings.few_rows), np.uint32),
+        small_cells=np.empty((workers, 2 * settings.few_rows), cells.dtype),
+        ranks=aligned((workers, 2, BINS, data.panels.shape[2]), np.uint8),
+        counting=np.arange(BINS, dtype=np.uint32),
         tree=np.zeros((workers, settings.max_leaves), layout.LEAF),
         leaf_ids=aligned((workers, TILE), np.uint16),
         residuals=np.empty(quantile_rows),

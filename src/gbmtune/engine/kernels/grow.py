@@ -1,94 +1,10 @@
-"""Growing one tree. All workers take the same decisions, and share the work on each node's rows and features."""
+"""Growing one tree. All workers take the same decisions."""
 
-from typing import Any
-
-from gbmtune.engine.kernels.histogram import accumulate, clear, combine
-from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import GROUP, GROUP_SIZE, PANEL, QUANTILE, Array, Settings, Workspace
+from gbmtune.engine.kernels.jit import inner
+from gbmtune.engine.kernels.layout import NO_SLOT, QUANTILE, Array, Settings, Workspace
 from gbmtune.engine.kernels.partition import partition
-from gbmtune.engine.kernels.sampling import draw_features, mix
-from gbmtune.engine.kernels.split import Rules, finish_split, search_group, try_random_thresholds
-from gbmtune.engine.kernels.team import meet, share
-
-_PANEL_GROUPS = PANEL // GROUP
-_MANY_ROWS = 1024  # for each worker: from here on, sharing out rows pays for merging the partial histograms
-
-
-@inline
-def _can_split(node: Any, depth: int, rules: Rules) -> bool:
-    rows, hessian = node.tally & rules.count_mask, node.tally >> rules.count_bits
-    return node.depth < depth and rows >= 2 * rules.min_samples and hessian >= 2 * rules.min_hessian
-
-
-@inline
-def _search(
-    space: Workspace, settings: Settings, rules: Rules, small: int, large: int, key: int, worker: int, workers: int
-) -> None:
-    """Propose splits for two siblings. The small one's histogram comes from its rows, and the large one's (none for
-    the root) from taking that away from their parent's, whose slot it has."""
-    nodes, splits, group_bins = space.nodes[worker], space.splits[worker], space.group_bins
-    groups, partials = len(group_bins), space.histograms[len(space.histograms) - workers :]
-    own, rest = space.histograms[nodes[small].slot], space.histograms[nodes[large].slot]
-    rows = space.rows[nodes[small].depth % 2]
-    by_rows = workers > 1 and (nodes[small].tally & rules.count_mask) * min(groups, workers) > _MANY_ROWS * workers * (
-        groups >= workers
-    )
-    siblings = 1 if large == small else 2
-    if by_rows:
-        clear(partials[worker], group_bins, 0, groups)
-        mine = rows[space.spans[worker, small, 0] : space.spans[worker, small, 1]]
-        for panel in range(len(space.panels)):
-            features = min(PANEL, settings.features - panel * PANEL)
-            accumulate(
-                partials[worker][panel * _PANEL_GROUPS * GROUP_SIZE :],
-                space.panels[panel],
-                0,
-                features,
-                mine,
-                space.cells,
-            )
-    meet(space.signals, workers)
-
-    for side in range(siblings):
-        node = large if side else small
-        splits[node].score = 0.0
-        if settings.drawn_features < settings.features or settings.random_thresholds:
-            spare = max(0, (nodes[node].tally & rules.count_mask) - 2 * rules.min_samples) * settings.random_thresholds
-            least_rows = space.least_rows[worker, side]
-            draw_features(
-                least_rows, settings.features, settings.drawn_features, rules.min_samples, spare, mix(key, node)
-            )
-    first, stop = share(groups, worker, workers)
-    while first < stop:  # one panel at a time, while its histograms are in the cache
-        panel = first // _PANEL_GROUPS
-        last = min(stop, (panel + 1) * _PANEL_GROUPS)
-        if not by_rows:
-            clear(own, group_bins, first, last)
-            features = min(last * GROUP, settings.features) - first * GROUP
-            for owner in range(workers):
-                theirs = rows[space.spans[owner, small, 0] : space.spans[owner, small, 1]]
-                accumulate(
-                    own[first * GROUP_SIZE :], space.panels[panel], first * GROUP % PANEL, features, theirs, space.cells
-                )
-        for group in range(first, last):
-            bins = group_bins[group]
-            for owner in range(1, workers if by_rows else 0):
-                combine(own, own if owner > 1 else partials[0], partials[owner], False, group, bins)
-            for side in range(siblings):
-                node, histogram = (large, rest) if side else (small, own)
-                if _can_split(nodes[node], settings.depth, rules):
-                    if side:
-                        combine(rest, rest, own, True, group, bins)
-                    least_rows, signs, split = space.least_rows[worker, side], space.directions, splits[node]
-                    if settings.random_thresholds:
-                        try_random_thresholds(histogram, group, bins, nodes[node], rules, least_rows, signs, split)
-                    else:
-                        search_group(histogram, group, bins, nodes[node], rules, least_rows, signs, split)
-        first = last
-    for side in range(siblings):
-        node = large if side else small
-        finish_split(rest if side else own, group_bins, nodes[node], rules, splits[node])
-    meet(space.signals, workers)
+from gbmtune.engine.kernels.siblings import can_split, search_siblings
+from gbmtune.engine.kernels.split import Rules
 
 
 @inner
@@ -99,20 +15,23 @@ def grow(
     nodes, tree, spans = space.nodes[worker], space.tree[worker], space.spans[worker]
     waiting, free = space.lists[worker, 0], space.lists[worker, 1]
     n_waiting = n_free = 0
-    leaves = slots_used = 1
+    leaves, next_slot = 1, workers + 1
     small = large = 0
-    nodes[0].depth = nodes[0].leaf = nodes[0].children = nodes[0].slot = 0
-    work, search_work = 0.0, 0.0
+    nodes[0].depth = nodes[0].leaf = nodes[0].children = 0
+    nodes[0].slot = workers if (nodes[0].tally & rules.count_mask) > settings.few_rows else NO_SLOT
+    work, bins_work, row_work = 0.0, 0.0, 1.0 + 0.3 * settings.features
     for bins in space.group_bins:
-        search_work += 5.0 * bins
+        bins_work += 2.5 * bins
 
-    searching = _can_split(nodes[0], settings.depth, rules)
+    searching = can_split(nodes[0], settings.depth, rules)
     while True:
         if searching:
-            _search(space, settings, rules, small, large, key, worker, workers)
-            work += search_work + (nodes[small].tally & rules.count_mask) * (1.0 + 0.3 * settings.features)
+            search_siblings(space, columns, settings, rules, small, large, key, worker, workers)
+            work += (nodes[small].tally & rules.count_mask) * row_work * (nodes[large].slot != NO_SLOT)
             for side in range(1 if large == small else 2):
                 index = small if side else large  # the small one last, to be split first, while it is in the cache
+                own_work = (nodes[index].tally & rules.count_mask) * row_work * (nodes[index].slot == NO_SLOT)
+                work += own_work + min(bins_work, 2 * own_work or bins_work)
                 node, node.finder = nodes[index], 0
                 for other in range(1, workers):
                     if space.splits[other, index].score > space.splits[node.finder, index].score:
@@ -123,7 +42,7 @@ def grow(
                     n_waiting += 1
                 else:
                     free[n_free] = node.slot
-                    n_free += 1
+                    n_free += node.slot != NO_SLOT
         if n_waiting == 0 or leaves == settings.max_leaves:
             return leaves, work
 
@@ -146,7 +65,7 @@ def grow(
         leaf.threshold, leaf.missing_right = split.threshold, split.missing_right
         leaves += 1
 
-        searching = _can_split(left, settings.depth, rules) or _can_split(right, settings.depth, rules)
+        searching = can_split(left, settings.depth, rules) or can_split(right, settings.depth, rules)
         searching = searching and leaves < settings.max_leaves
         if searching or settings.loss == QUANTILE:  # otherwise the leaves' sums are all that is needed
             start, stop = spans[index, 0], spans[index, 1]
@@ -155,16 +74,15 @@ def grow(
             spans[parent.children, 0], spans[parent.children, 1] = start, middle
             spans[parent.children + 1, 0], spans[parent.children + 1, 1] = middle, stop
             work += 0.4 * (parent.tally & rules.count_mask)
-        if searching:
-            right_is_small = (right.tally & rules.count_mask) < (left.tally & rules.count_mask)
-            small, large = parent.children + right_is_small, parent.children + 1 - right_is_small
+
+        right_is_small = (right.tally & rules.count_mask) < (left.tally & rules.count_mask)
+        small, large = parent.children + right_is_small, parent.children + 1 - right_is_small
+        left.slot = right.slot = NO_SLOT
+        if searching and (nodes[large].tally & rules.count_mask) > settings.few_rows:
             nodes[large].slot = parent.slot
-            if n_free:
-                n_free -= 1
-                nodes[small].slot = free[n_free]
-            else:
-                nodes[small].slot = slots_used
-                slots_used += 1
         else:
             free[n_free] = parent.slot
-            n_free += 1
+            n_free += parent.slot != NO_SLOT
+        if searching and (nodes[small].tally & rules.count_mask) > settings.few_rows:
+            nodes[small].slot = free[n_free - 1] if n_free else next_slot
+            next_slot, n_free = next_slot + (n_free == 0), max(0, n_free - 1)

@@ -82,8 +82,10 @@ def _add(histogram: Array, group: Any, member: int, bin_: int, cell: Any) -> Non
 
 
 @inner
-def accumulate(histogram: Array, panel: Array, first: int, features: int, rows: Array, cells: Array) -> None:
-    """Add these rows' cells for `features` features, which begin at column `first` of the panel."""
+def accumulate(
+    histogram: Array, panel: Array, first: int, features: int, rows: Array, cells: Array, subtract: bool
+) -> None:
+    """Add or subtract these rows' cells for `features` features, which begin at column `first` of the panel."""
     width, groups, rest = np.uint64(panel.shape[1]), np.uint64(features // GROUP), features % GROUP
     bins, last = panel[0, first:], len(rows) - 1
     for k in range(len(rows)):
@@ -92,6 +94,7 @@ def accumulate(histogram: Array, panel: Array, first: int, features: int, rows: 
         prefetch(cells, coming * np.uint64(2))
         row = rows[k]
         cell = reinterpret(load(cells, np.uint64(row) * np.uint64(2), 2), np.int64)
+        cell = 0 - cell if subtract else cell
         column, group = np.uint64(first), np.uint64(0)
         for _ in range(groups):
             for member in range(GROUP):
@@ -104,12 +107,11 @@ def accumulate(histogram: Array, panel: Array, first: int, features: int, rows: 
             _add(histogram, group, member, panel[row, column + np.uint64(member)], cell)
 
 
-@inner
-def clear(histogram: Array, group_bins: Array, first: int, last: int) -> None:
+@inline
+def clear(histogram: Array, group: int, bins: int) -> None:
     zero = filled(load(histogram, 0, BIN_SIZE), 0)
-    for group in range(first, last):
-        for bin_ in range(group_bins[group]):
-            store(histogram, group * GROUP_SIZE + bin_ * BIN_SIZE, zero)
+    for bin_ in range(bins):
+        store(histogram, group * GROUP_SIZE + bin_ * BIN_SIZE, zero)
 
 
 @inner

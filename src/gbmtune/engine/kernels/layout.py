@@ -15,6 +15,10 @@ GROUP = 8  # features whose histograms lie side by side, and are searched togeth
 PANEL = 32  # features whose bins lie side by side for one row, and are added up together
 BIN_SIZE = 2 * GROUP  # a histogram is [group][bin][feature of the group][tally, gradient]
 GROUP_SIZE = BINS * BIN_SIZE
+PANEL_GROUPS = PANEL // GROUP
+BINS_PER_RANK = 3  # with more bins than this for each of a node's rows, ranking the rows pays
+RANK_LANES = 128  # bins that are ranked at once
+NO_SLOT = -1  # the slot of a node that keeps no histogram
 
 # A tree is a list of leaves. All rows start in leaf 0, and leaf k takes from leaf `parent` the rows that go right.
 LEAF = np.dtype(
@@ -67,6 +71,7 @@ class Settings(NamedTuple):
     max_leaves: int
     best_first: bool
     min_samples: int
+    few_rows: int  # a node of no more rows keeps no histogram
     min_hessian: float
     l2: float
     features: int
@@ -98,18 +103,22 @@ class Rows(NamedTuple):
 class Workspace(NamedTuple):
     """What growing a tree reads and scribbles on. An axis named `workers` gives each thread a part of its own."""
 
-    panels: Array  # uint8 [panels, rows, up to PANEL]: the bins again, by row
+    panels: Array  # uint8 [panels, rows + slack, up to PANEL]: the bins again, by row
     group_bins: Array  # int64 [groups]: bins in use
     directions: Array  # float32 [padded features]: monotone constraints
     drawn: Array  # uint8 [padded rows]
     cells: Array  # int32 (narrow) or int64 (wide) [padded rows * 2]: each row's tally and fixed-point gradient
     rows: Array  # uint32 [2, padded rows + slack]: row numbers; nodes of even and odd depth take turns
     spans: Array  # int64 [workers, nodes, 2]: a worker's share of a node, in `rows`
-    histograms: Array  # as cells, [slots + workers, groups * GROUP_SIZE]; the last ones hold workers' partial sums
+    histograms: Array  # as cells, [workers + slots, groups * GROUP_SIZE]; the first ones are each worker's scratch
     splits: Array  # SPLIT [workers, nodes]
     nodes: Array  # NODE [workers, nodes]: every worker keeps its own, equal copy of the tree
     lists: Array  # int64 [workers, 2, nodes]: the nodes that can be split, and the free histogram slots
     least_rows: Array  # int32 [workers, 2, padded features]: fewest rows to the left, for two sibling nodes
+    small_rows: Array  # uint32 [workers, few_rows]: all rows of a node that keeps no histogram
+    small_cells: Array  # as cells, [workers, 2 * few_rows]: theirs
+    ranks: Array  # uint8 [workers, 2, BINS, the panels' width]: their bins in one panel, and the ranks of those
+    counting: Array  # uint32 [BINS]: 0, 1, 2, ...
     tree: Array  # LEAF [workers, max_leaves]
     leaf_ids: Array  # uint16 [workers, TILE]
     residuals: Array  # float64 [rows] for quantile leaves, otherwise empty

@@ -8,7 +8,7 @@ from numba.extending import overload
 
 from gbmtune.engine.kernels.histogram import is_wide
 from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import BIN_SIZE, BINS, GROUP, GROUP_SIZE, Array
+from gbmtune.engine.kernels.layout import BIN_SIZE, BINS, GROUP, Array, Settings
 from gbmtune.engine.kernels.sampling import NEVER
 from gbmtune.engine.kernels.simd import (
     bits_of,
@@ -84,12 +84,11 @@ def _keep_best(
 
 
 @inner
-def search_group(
+def _try_all_thresholds(
     histogram: Array, group: int, bins: int, node: Any, rules: Rules, least_rows: Array, directions: Array, split: Any
 ) -> None:
-    """Replace `split` if a feature of this group gives a better one. Lanes hold two thresholds of each feature."""
-    start = group * GROUP_SIZE
-    missing = load(histogram, start, BIN_SIZE)
+    """Lanes hold two thresholds of each feature."""
+    missing = load(histogram, 0, BIN_SIZE)
     has_missing = unzip(join(missing, missing))[0] > 0
     least, direction = load(least_rows, group * GROUP, GROUP), load(directions, group * GROUP, GROUP)
     if not bits_of(least < NEVER):
@@ -108,7 +107,7 @@ def search_group(
         threshold = lane_numbers(zero) >> 3
         best, best_threshold, best_tally, best_gradient = _real(zero), zero, zero, zero
         bar = filled(best, split.score * _NEARLY)
-        for at in range(start, start + bins * BIN_SIZE, 2 * BIN_SIZE):
+        for at in range(0, bins * BIN_SIZE, 2 * BIN_SIZE):
             lower = sums + load(histogram, at, BIN_SIZE)
             sums = lower + load(histogram, at + BIN_SIZE, BIN_SIZE)
             tally, gradient = unzip(join(lower, sums))
@@ -127,12 +126,11 @@ def search_group(
 
 
 @inner
-def try_random_thresholds(
+def _try_random_thresholds(
     histogram: Array, group: int, bins: int, node: Any, rules: Rules, least_rows: Array, directions: Array, split: Any
 ) -> None:
-    """As `search_group`, but each feature tries only its first threshold with `least_rows` to the left, or its last."""
-    start = group * GROUP_SIZE
-    missing = load(histogram, start, BIN_SIZE)
+    """Each feature tries only its first threshold with `least_rows` to the left, or its last."""
+    missing = load(histogram, 0, BIN_SIZE)
     least_left = convert(load(least_rows, group * GROUP, GROUP), histogram)
     zero = filled(least_left, 0)
     signs = convert(load(directions, group * GROUP, GROUP), _real(zero))
@@ -145,7 +143,7 @@ def try_random_thresholds(
         sums = 0 - missing if missing_right else filled(missing, 0)
         threshold = tally = gradient = before = zero
         for bin_ in range(bins):
-            sums = sums + load(histogram, start + bin_ * BIN_SIZE, BIN_SIZE)
+            sums = sums + load(histogram, bin_ * BIN_SIZE, BIN_SIZE)
             next_tally, next_gradient = unzip(sums)
             count = next_tally & rules.count_mask
             moves = (before < least_left) & (before < count) & (count <= most_left)
@@ -157,22 +155,33 @@ def try_random_thresholds(
         _keep_best(split, group, missing_right, score, threshold, tally, gradient)
 
 
+@inline
+def search_group(
+    histogram: Array, group: int, bins: int, node: Any, settings: Settings, rules: Rules, least_rows: Array,
+    directions: Array, split: Any,
+) -> None:  # fmt: skip
+    """Replace `split` if a feature of this group, whose histogram this is, gives a better one."""
+    if settings.random_thresholds:
+        _try_random_thresholds(histogram, group, bins, node, rules, least_rows, directions, split)
+    else:
+        _try_all_thresholds(histogram, group, bins, node, rules, least_rows, directions, split)
+
+
 @inner
-def finish_split(histogram: Array, group_bins: Array, node: Any, rules: Rules, split: Any) -> None:
-    """Work out the split's gain, and where values that the node's rows lack should go."""
-    split.gain = 0.0
-    if split.score == 0.0:
-        return
+def finish_split(tallies: Array, step: int, bins: int, node: Any, rules: Rules, split: Any) -> None:
+    """Work out a split's gain, and where values that the node's rows lack should go.
+
+    tallies[step * bin] is 0 where that bin of the split's feature holds none of the rows.
+    """
     hessian = (node.tally >> rules.count_bits) + rules.l2
     both, squared = hessian + rules.l2, np.float64(node.gradient) ** 2
     if split.score * both > 1e-13 * squared / both:  # less is rounding error, in a node whose rows all agree
         split.gain = split.score * both - squared * rules.l2 / (both * hessian)
 
-    start = split.feature // GROUP * GROUP_SIZE + split.feature % GROUP * 2
-    if histogram[start] == 0:  # no missing value was seen here, so one follows most of the rows
+    if tallies[0] == 0:  # no missing value was seen here, so one follows most of the rows
         split.missing_right = 2 * (split.tally & rules.count_mask) < (node.tally & rules.count_mask)
     if split.threshold > 0:  # cut in the middle of a run of empty bins
-        bins, above = group_bins[split.feature // GROUP], split.threshold + 1
-        while above < bins and histogram[start + above * BIN_SIZE] == 0:
+        above = split.threshold + 1
+        while above < bins and tallies[above * step] == 0:
             above += 1
         split.threshold = (split.threshold + above - 1) // 2 if above < bins else BINS - 1

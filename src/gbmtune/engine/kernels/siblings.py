@@ -1,0 +1,99 @@
+"""Proposing splits for two siblings. All workers share the work on their rows and features."""
+
+from typing import Any
+
+from gbmtune.engine.kernels.histogram import accumulate, clear, combine
+from gbmtune.engine.kernels.jit import inline
+from gbmtune.engine.kernels.layout import (
+    BIN_SIZE,
+    GROUP,
+    GROUP_SIZE,
+    NO_SLOT,
+    PANEL,
+    PANEL_GROUPS,
+    Array,
+    Settings,
+    Workspace,
+)
+from gbmtune.engine.kernels.sampling import draw_features, mix
+from gbmtune.engine.kernels.small_nodes import search_small_node
+from gbmtune.engine.kernels.split import Rules, finish_split, search_group
+from gbmtune.engine.kernels.team import meet, share
+
+_MANY_ROWS = 1024  # for each worker: from here on, sharing out rows pays for merging the partial histograms
+
+
+@inline
+def can_split(node: Any, depth: int, rules: Rules) -> bool:
+    rows, hessian = node.tally & rules.count_mask, node.tally >> rules.count_bits
+    return node.depth < depth and rows >= 2 * rules.min_samples and hessian >= 2 * rules.min_hessian
+
+
+@inline
+def search_siblings(
+    space: Workspace, columns: Array, settings: Settings, rules: Rules, small: int, large: int, key: int,
+    worker: int, workers: int,
+) -> None:  # fmt: skip
+    """The small one's histogram comes from its rows. The large one has their parent's slot, and takes the small one's
+    histogram away from it or, if that keeps none, its rows. The root is both."""
+    nodes, splits, group_bins = space.nodes[worker], space.splits[worker], space.group_bins
+    own, rest = space.histograms[max(0, nodes[small].slot)], space.histograms[max(0, nodes[large].slot)]
+    groups, partials, has_own = len(group_bins), space.histograms[:workers], nodes[small].slot != NO_SLOT
+    rows, siblings = space.rows[nodes[small].depth % 2], 1 if large == small else 2
+    enough_rows = (nodes[small].tally & rules.count_mask) > _MANY_ROWS
+    by_rows = has_own and workers > 1 and (enough_rows or groups < workers)
+    if by_rows:
+        for group in range(groups):
+            clear(partials[worker], group, group_bins[group])
+        mine = rows[space.spans[worker, small, 0] : space.spans[worker, small, 1]]
+        for panel in range(len(space.panels)):
+            partial, features = partials[worker][panel * PANEL_GROUPS * GROUP_SIZE :], settings.features - panel * PANEL
+            accumulate(partial, space.panels[panel], 0, min(PANEL, features), mine, space.cells, False)
+    meet(space.signals, workers)
+
+    first, stop = share(groups, worker, workers)
+    for side in range(siblings):
+        node, least_rows = large if side else small, space.least_rows[worker, side]
+        splits[node].score = splits[node].gain = 0.0
+        if not can_split(nodes[node], settings.depth, rules):
+            continue
+        if settings.drawn_features < settings.features or settings.random_thresholds:
+            spare = ((nodes[node].tally & rules.count_mask) - 2 * rules.min_samples) * settings.random_thresholds
+            draw_features(
+                least_rows, settings.features, settings.drawn_features, rules.min_samples, spare, mix(key, node)
+            )
+        if nodes[node].slot == NO_SLOT:
+            search_small_node(space, columns, settings, rules, node, least_rows, first, stop, worker, workers)
+
+    while first < stop and nodes[large].slot != NO_SLOT:  # one panel at a time, while its histograms are in the cache
+        panel = first // PANEL_GROUPS
+        last = min(stop, (panel + 1) * PANEL_GROUPS)
+        if not by_rows:
+            for group in range(first, last if has_own else first):
+                clear(own, group, group_bins[group])
+            target, features = (own if has_own else rest)[first * GROUP_SIZE :], min(last * GROUP, settings.features)
+            for owner in range(workers):
+                theirs = rows[space.spans[owner, small, 0] : space.spans[owner, small, 1]]
+                column, count = first * GROUP % PANEL, features - first * GROUP
+                accumulate(target, space.panels[panel], column, count, theirs, space.cells, not has_own)
+        for group in range(first, last):
+            bins = group_bins[group]
+            for owner in range(1, workers if by_rows else 0):
+                combine(own, own if owner > 1 else partials[0], partials[owner], False, group, bins)
+            for side in range(0 if has_own else 1, siblings):
+                node, histogram = (large, rest) if side else (small, own)
+                if can_split(nodes[node], settings.depth, rules):
+                    if side and has_own:
+                        combine(rest, rest, own, True, group, bins)
+                    histogram, least_rows = histogram[group * GROUP_SIZE :], space.least_rows[worker, side]
+                    search_group(
+                        histogram, group, bins, nodes[node], settings, rules, least_rows, space.directions, splits[node]
+                    )
+        first = last
+    for side in range(siblings):
+        node = large if side else small
+        if nodes[node].slot != NO_SLOT and splits[node].score > 0.0:
+            group, member = divmod(splits[node].feature, GROUP)
+            tallies = (rest if side else own)[group * GROUP_SIZE + 2 * member :]
+            finish_split(tallies, BIN_SIZE, group_bins[group], nodes[node], rules, splits[node])
+    meet(space.signals, workers)
