@@ -89,7 +89,7 @@ def shapley_values(forest, row):
     bins, features = bins_of(forest, row), range(len(forest.edges.sources))
     subsets = [frozenset(s) for size in range(len(features) + 1) for s in itertools.combinations(features, size)]
     worth = {known: sum(expected_value(tree, bins, known)[0] for tree in trees_of(forest)) for known in subsets}
-    values = np.zeros(len(features))
+    values = np.zeros(len(row))
     for order in itertools.permutations(features):
         for at, feature in enumerate(order):
             values[forest.edges.sources[feature]] += worth[frozenset(order[: at + 1])] - worth[frozenset(order[:at])]

@@ -18,7 +18,7 @@ from gbmtune.data.dataset import make_datasets
 from gbmtune.data.roles import Roles
 from gbmtune.evaluation import compare, constant_model
 from gbmtune.final import choose_blend, fit_final
-from gbmtune.fold import prepare
+from gbmtune.fold import Fold
 from gbmtune.training import fit
 from gbmtune.tuning.problem import load_problem
 
@@ -192,7 +192,7 @@ def test_held_out_rows_shape_no_bin_or_encoding():
 
 
 def test_a_fold_serves_many_fits_as_fresh_ones():
-    fold = prepare(*make_datasets(shop(), shop(seed=1), Roles("y")))
+    fold = Fold(*make_datasets(shop(), shop(seed=1), Roles("y")))
     for min_samples in (100, 1):
         fresh = gbmtune.train(shop(), "y", valid=shop(seed=1), min_samples=min_samples)
         reused = fit(pickle.loads(pickle.dumps(fold)), GBMOptions(min_samples=min_samples))
@@ -201,7 +201,7 @@ def test_a_fold_serves_many_fits_as_fresh_ones():
 
 
 def test_a_fit_can_be_limited_or_abandoned():
-    fold = prepare(*make_datasets(shop(20_000), None, Roles("y")))
+    fold = Fold(*make_datasets(shop(20_000), None, Roles("y")))
     endless = GBMOptions(rounds=10**6)
     assert len({fit(fold, endless, work_limit=1e7, threads=n).model.history.best_round for n in (1, 2)}) == 1
 
@@ -222,7 +222,7 @@ def test_a_blend_takes_what_helps_and_no_more():
 
 def test_the_verdict_has_honest_intervals():
     train, test = make_datasets(shop(), shop(seed=1), Roles("y"))
-    model, constant = fit(prepare(train, None), GBMOptions()).model, constant_model(train, GBMOptions(), "mae")
+    model, constant = fit(Fold(train, None), GBMOptions()).model, constant_model(train, GBMOptions(), "mae")
     assert constant.predict(shop(3)) == pytest.approx(np.median(train.y), abs=0.01)
     verdict = compare(model, {"constant": constant, "itself": model}, test, seed=0)
     squares = (model.predict(shop(seed=1)) - test.y) ** 2

@@ -10,7 +10,7 @@ from gbmtune import GBMOptions
 from gbmtune.data.dataset import make_datasets
 from gbmtune.data.roles import Roles
 from gbmtune.evaluation import compare, constant_model, evaluate
-from gbmtune.fold import prepare
+from gbmtune.fold import Fold
 from gbmtune.report.result import verdict_in_words
 from gbmtune.training import fit, settle
 
@@ -22,7 +22,7 @@ def halves(X, y):
 
 def judge(train, metric, **changes):
     """A function from test rows to the verdict on a model of these training rows."""
-    model = fit(prepare(train, None), GBMOptions(**changes), metric=metric).model
+    model = fit(Fold(train, None), GBMOptions(**changes), metric=metric).model
     constant = constant_model(train, model.options, metric)
     return lambda test: compare(model, {"constant": constant}, test, seed=0)
 
@@ -36,7 +36,7 @@ def X():
 def test_few_rows_get_students_interval(X, rows):
     train, test = halves(X, X[:, 0] + np.random.default_rng(1).normal(size=4000))
     test = test.take(np.arange(rows))
-    model = fit(prepare(train, None), GBMOptions(rounds=20), metric="mae").model
+    model = fit(Fold(train, None), GBMOptions(rounds=20), metric="mae").model
     errors = np.abs(model.raw_scores(test.matrix)[0] - test.y)
     high = stats.t.interval(0.95, rows - 1, errors.mean(), stats.sem(errors))[1]
     verdict = compare(model, {}, test, seed=0)

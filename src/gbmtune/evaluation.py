@@ -9,7 +9,7 @@ import numpy as np
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.kernels.layout import Array
 from gbmtune.engine.losses import Huber
-from gbmtune.fold import prepare
+from gbmtune.fold import Fold
 from gbmtune.metrics import Outcome, best_threshold, metric_for, usual_scores
 from gbmtune.model import Model
 from gbmtune.options import GBMOptions
@@ -59,7 +59,7 @@ def constant_model(dataset: Dataset, options: GBMOptions, metric: str | None) ->
         by_metric["pinball"] = "absolute"
     kept = {name: getattr(options, name) for name in ("quantile", "huber_delta", "tweedie_power")}
     options = GBMOptions(rounds=1).updated({"loss": by_metric.get(metric or "", options.loss), **kept})
-    model = fit(prepare(dataset, None), options, metric=metric).model
+    model = fit(Fold(dataset, None), options, metric=metric).model
     forest = replace(model.members[0].forest, step=0.0)  # only the start value is left
     if isinstance(model.loss, Huber):  # its fits start from the median, which any model beats on a skewed target
         forest = replace(forest, start=np.array([model.loss.best_constant(dataset.y, dataset.weights)]))

@@ -13,7 +13,6 @@ from gbmtune.engine.kernels.layout import Array
 from gbmtune.engine.shuffling import changes_of_sums
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
-from gbmtune.fold import Fold
 from gbmtune.metrics import metric_for
 from gbmtune.model import Member, Model
 
@@ -29,16 +28,25 @@ class Importance:
     std: Array
     metric: str
 
+    def table(self) -> pl.DataFrame:
+        """The most important first."""
+        columns = {"column": pl.Series(self.columns, dtype=pl.String), "importance": self.mean, "std": self.std}
+        return pl.DataFrame(columns).sort("importance", descending=True, maintain_order=True)
+
 
 class _Shuffler:
     """One member's raw scores with a column shuffled."""
 
     def __init__(self, member: Member, matrix: Array, orders: list[Array], threads: int) -> None:
         self._member, self._matrix, self._orders, self._threads = member, matrix, orders, threads
-        self._bins = member.forest.used_edges.apply(member.features.apply(matrix), threads)
+        self._bins = member.forest.edges.apply(member.features.apply(matrix), threads)
         self._sums = member.forest.sums(self._bins, len(matrix), threads)
         inputs = member.features.inputs
-        self._inputs = [set(inputs[source] if source >= 0 else ()) for source in member.forest.used_edges.sources]
+        self._inputs = [set(inputs[source]) for source in member.forest.edges.sources]
+        self.readers: dict[int, list[int]] = {}  # for a feature of the schema, the forest's that are made from it
+        for at, own in enumerate(self._inputs):
+            for index in own:
+                self.readers.setdefault(index, []).append(at)
 
     def raw(self, change: Array | float = 0.0) -> Array:
         return self._member.forest.to_raw(self._sums + change) * self._member.weight
@@ -46,7 +54,7 @@ class _Shuffler:
     def changes(self, columns: list[set[int]], callback: Callable[[], object] | None) -> Array:
         """[columns, orders, outputs, rows], where a column is a set of the schema's features."""
         stand_ins = [
-            {at: self._shuffled_bins(at, column) for at, inputs in enumerate(self._inputs) if inputs & column}
+            {at: self._shuffled_bins(at, column) for index in column for at in self.readers.get(index, ())}
             for column in columns
         ]
         shape = len(self._orders), len(self._matrix)
@@ -83,29 +91,21 @@ def importance(
     columns: dict[str, set[int]] = {}
     for index, feature in enumerate(model.schema.features):
         columns.setdefault(feature.column, set()).add(index)
-    unshuffled, shuffled = score([shuffler.raw() for shuffler in shufflers]), np.empty((len(columns), repeats))
+    unshuffled, groups = score([shuffler.raw() for shuffler in shufflers]), list(columns.values())
+    shuffled = np.full((len(groups), repeats), unshuffled)
+    read = {index for shuffler in shufflers for index in shuffler.readers}
+    used = [at for at, group in enumerate(groups) if group & read]
     at_once = max(1, _MOST_SCORES // (repeats * model.loss.outputs * len(data.y) * len(shufflers)))
-    for first in range(0, len(columns), at_once):
-        changes = [each.changes([*columns.values()][first : first + at_once], callback) for each in shufflers]
+    for first in range(0, len(used), at_once):
+        batch = used[first : first + at_once]
+        changes = [shuffler.changes([groups[at] for at in batch], callback) for shuffler in shufflers]
         for at, repeat in np.ndindex(changes[0].shape[:2]):
             raws = [shuffler.raw(own[at, repeat]) for shuffler, own in zip(shufflers, changes, strict=True)]
-            shuffled[first + at, repeat] = score(raws)
+            shuffled[batch[at], repeat] = score(raws)
     worsening = unshuffled - shuffled if metric.maximize else shuffled - unshuffled
     mean = worsening.mean(axis=1)
     std = np.hypot.reduce(worsening - mean[:, None], axis=1, initial=0) / repeats**0.5  # squares might overflow
     return Importance(list(columns), mean, std, metric.name)
-
-
-def fold_importance(
-    model: Model,
-    fold: Fold,
-    repeats: int = 3,
-    seed: int = 0,
-    threads: int = 1,
-    callback: Callable[[], object] | None = None,
-) -> Importance:
-    """`importance` on the fold's validation rows."""
-    return importance(model, fold.valid or fold.train, repeats, seed, threads, callback)
 
 
 def permutation_importance(
@@ -126,8 +126,4 @@ def permutation_importance(
         raise InputError(f"repeats is {repeats}, but it must be at least 1.")
     name, values = (weight, None) if isinstance(weight, str) else (None, weight)
     data = dataset_for(model.schema, model.target, rows, weight=name, y=y, weights=values)
-    result = importance(model, data, repeats, seed, thread_count(threads))
-    table = pl.DataFrame(
-        {"column": pl.Series(result.columns, dtype=pl.String), "importance": result.mean, "std": result.std}
-    )
-    return table.sort("importance", descending=True, maintain_order=True)
+    return importance(model, data, repeats, seed, thread_count(threads)).table()

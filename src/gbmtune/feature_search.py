@@ -17,6 +17,7 @@ from gbmtune.options import GBMOptions
 
 _PAIR_ROWS, _GRID_ROWS = 20_000, 300_000  # the most that choose among the candidates
 _PILOT = GBMOptions(tree_depth=16, max_leaves=16, learning_rate=0.25, min_samples=10, l2=1.0)
+_MOST_RIVALS = 128  # of the plain features, against which the pairs compete
 _MOST_VALUES = 10_000  # along a grid over one column
 _MOST_SIDE = 400  # distinct values that a number keeps along one side of a grid over two
 _LEAST_GAIN = 0.001  # the share of the squared residuals that a grid must explain
@@ -27,7 +28,7 @@ def _sample(data: Dataset, most: int) -> Array:
 
 
 def _loss(data: Dataset) -> Loss:
-    return loss_for(_PILOT, 0 if data.target.classes is None else len(data.target.classes))
+    return loss_for(_PILOT, len(data.target.labels))
 
 
 def _pilot(data: Dataset, rows: Array, matrix: Array, trees: int, threads: int, **changes: float) -> Forest:
@@ -51,7 +52,8 @@ def best_pairs(
     """The sums, differences, products and ratios of the leading numbers that trees use most, with their values."""
     rows = _sample(data, _PAIR_ROWS)
     matrix, columns, spreads = matrix[rows], data.matrix[rows].T, {}
-    for index in _leading(_pilot(data, rows, matrix, 40, threads), features, fixed):
+    pilot = _pilot(data, rows, matrix, 40, threads)
+    for index in _leading(pilot, features, fixed):
         values = columns[index].astype(np.float64)
         values = values[np.abs(values) < 1e100]
         if index in features.plain and len(np.unique(values)) > 4 and values.std() > 1e-100:
@@ -64,8 +66,9 @@ def best_pairs(
         factors = (ratio, -ratio, -1.0) if 1 / 3 < ratio < 3 else (ratio, -ratio)  # like sizes hint at one unit
         candidates += [*(Pair(inputs, "add", f) for f in factors), Pair(inputs, "multiply"), Pair(inputs, "divide")]
     if len(candidates) > count:
-        wider = np.array([*matrix.T, *(pair.compute(*columns[list(pair.inputs)]) for pair in candidates)]).T
-        gains = _pilot(data, rows, wider, 60, threads, column_sample=0.5).gains(wider.shape[1])[matrix.shape[1] :]
+        rivals = np.sort(np.argsort(-pilot.gains(matrix.shape[1]), kind="stable")[:_MOST_RIVALS])
+        wider = np.array([*matrix.T[rivals], *(pair.compute(*columns[list(pair.inputs)]) for pair in candidates)]).T
+        gains = _pilot(data, rows, wider, 60, threads, column_sample=0.5).gains(wider.shape[1])[len(rivals) :]
         candidates = [candidates[at] for at in np.argsort(-gains, kind="stable")[:count]]
     return [(pair, pair.compute(*(data.matrix[:, index] for index in pair.inputs))) for pair in candidates]
 

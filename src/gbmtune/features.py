@@ -75,6 +75,12 @@ class FeatureMap:
         """For each of the engine's features, the schema's features that it is made from."""
         return [(index,) for index in self.plain] + [feature.inputs for feature in self.derived]
 
+    def only(self, kept: Sequence[int]) -> "FeatureMap":
+        """The map to these of the engine's features, whose positions rise."""
+        count = len(self.plain)
+        plain = tuple(self.plain[at] for at in kept if at < count)
+        return FeatureMap(plain, tuple(self.derived[at - count] for at in kept if at >= count))
+
     def apply(self, matrix: Array, derived: Sequence[Array] = ()) -> Array:
         """`derived` replaces the derived features' values: training rows get ones that do not know their own target."""
         if not self.derived and len(self.plain) == matrix.shape[1]:

@@ -9,7 +9,7 @@ from gbmtune.data.dataset import Dataset
 from gbmtune.engine.kernels.layout import Array
 from gbmtune.engine.threads import over_ranges
 from gbmtune.evaluation import outcome_of
-from gbmtune.fold import prepare
+from gbmtune.fold import Fold
 from gbmtune.intervals import adaptive_intervals
 from gbmtune.metrics import METRICS, metric_for
 from gbmtune.model import Model
@@ -69,7 +69,7 @@ def fit_final(
 
     `oof` holds the blend's out-of-fold raw scores and their rows, which set its threshold, scores and intervals.
     """
-    fold, fitted = prepare(dataset, None, threads), {}
+    fold, fitted = Fold(dataset, None), {}
     side_by_side = 1 if dataset.matrix.size > _LARGE else min(threads, len(recipe))
 
     def fit_member(at: int, _: int) -> None:

@@ -59,10 +59,3 @@ class Fold:
         if len(derived) > len(features.derived):
             features, matrix = with_derived(derived)
         return features, bin_data(matrix, features.apply(self.valid.matrix) if self.valid else None, threads)
-
-
-def prepare(train: Dataset, valid: Dataset | None, threads: int = 1) -> Fold:
-    """A fold whose plain features are binned already."""
-    fold = Fold(train, valid)
-    fold.binned(threads=threads)
-    return fold

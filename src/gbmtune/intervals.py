@@ -67,7 +67,7 @@ def adaptive_intervals(matrix: Array, predicted: Array, y: Array, threads: int) 
     halves, spreads, scores = (slice(0, None, 2), slice(1, None, 2)), [], []
     for own, other in (halves, halves[::-1]):
         data, labels = bin_data(inputs[own], inputs[other], threads), (Labels(sizes[own]), Labels(sizes[other]))
-        forest = fit_forest(data, *labels, Loss(), _SPREAD_OPTIONS, np.zeros(inputs.shape[1]), threads).forest
-        spreads.append(forest)
-        scores.append(errors[other] / np.exp(forest.raw(inputs[other])[0]))
+        boosted = fit_forest(data, *labels, Loss(), _SPREAD_OPTIONS, np.zeros(inputs.shape[1]), threads)
+        spreads.append(boosted.forest)
+        scores.append(errors[other] / np.exp(boosted.valid_raw[0]))
     return Intervals(tuple(spreads), np.sort(np.concatenate(scores)))

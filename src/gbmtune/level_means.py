@@ -44,16 +44,13 @@ class LevelMeans:
 
 def _signals(data: Dataset, codes: Array, levels: int, weights: Array) -> list[Array]:
     """What to average: the target or, for many classes, the mixtures of them in which the levels differ most."""
-    classes = 0 if data.target.classes is None else len(data.target.classes)
-    if classes > 2:
+    if (classes := len(data.target.labels)) > 2:
         labels = data.y.astype(np.intp)
         counts = np.bincount(codes * classes + labels, weights, (levels + 1) * classes).reshape(-1, classes)
         sizes = counts.sum(axis=1, keepdims=True)
         excess = (counts - sizes * counts.sum(axis=0) / sizes.sum()) / np.sqrt(sizes + _PRIOR_ROWS)
-        directions = np.linalg.svd(excess, full_matrices=False)[2][
-            : min(_MOST_DIRECTIONS, classes - 1, levels - 1) or 1
-        ]
-        return [direction[labels] for direction in directions]
+        directions = np.linalg.svd(excess, full_matrices=False).Vh
+        return [direction[labels] for direction in directions[: min(_MOST_DIRECTIONS, classes - 1, levels - 1) or 1]]
     return [_less_leading_number(data, tamed(data.y))]
 
 
@@ -97,7 +94,7 @@ def category_features(data: Dataset) -> list[tuple[Derived, Array]]:
     signals: list[Array] = []
     for index, levels in categories:
         codes = np.fmin(data.matrix[:, index], levels).astype(np.intp)
-        if not signals or (data.target.classes is not None and len(data.target.classes) > 2):
+        if not signals or len(data.target.labels) > 2:
             signals = [s - np.average(s, weights=means.weights) for s in _signals(data, codes, levels, means.weights)]
         for signal in signals:
             values = means.overall(codes, levels, signal)

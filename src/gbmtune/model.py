@@ -1,9 +1,7 @@
 """A trained model: it predicts from raw rows, and saves itself."""
 
 import os
-import uuid
-from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ import polars as pl
 from gbmtune import modelfile
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
+from gbmtune.data.write import beside, replacing
 from gbmtune.engine.forest import Forest
 from gbmtune.engine.history import FitHistory
 from gbmtune.engine.kernels.layout import Array
@@ -39,6 +38,15 @@ class Member:
     def raw(self, matrix: Array, threads: int = 1) -> Array:
         raw = self.forest.raw(self.features.apply(matrix), threads)
         return raw if self.weight == 1 else raw * self.weight
+
+    def pruned(self) -> "Member":
+        """Without the features that the forest does not read. An array that needs no derived ones is not copied."""
+        if not self.features.derived:
+            return self
+        edges = self.forest.edges
+        used = np.sort(edges.sources)
+        forest = replace(self.forest, edges=replace(edges, sources=used.searchsorted(edges.sources)))
+        return replace(self, features=self.features.only(used.tolist()), forest=forest)
 
     def to_dict(self) -> dict[str, Any]:
         # JSON's keys are text, and these mappings' keys need not be.
@@ -84,7 +92,7 @@ class Model:
 
     @cached_property
     def loss(self) -> Loss:
-        return loss_for(self.options, 0 if self.classes is None else len(self.classes))
+        return loss_for(self.options, len(self.target.labels))
 
     def predict(self, rows: Any, threads: int | None = None) -> Array:
         """A number, or a label, for each row of a file, a polars or pandas frame, or an array."""
@@ -96,7 +104,10 @@ class Model:
     def predict_proba(self, rows: Any, threads: int | None = None) -> Array:
         """Probabilities [rows, classes], in the order of `classes`."""
         if self.classes is None:
-            raise InputError(f"This model predicts the number {self.target.name!r}, not classes. Use predict.")
+            raise InputError(
+                f"This model predicts the number {self.target.name!r}, not classes. "
+                "Use predict, or train with task='classification'."
+            )
         return self.loss.link(self.raw_scores(self.schema.encode(rows), threads))
 
     def predict_raw(self, rows: Any, threads: int | None = None) -> Array:
@@ -106,11 +117,14 @@ class Model:
 
     def predict_interval(self, rows: Any, coverage: float = 0.9, threads: int | None = None) -> pl.DataFrame:
         """`lower` and `upper` bounds that hold the target for this share of rows like the held-out ones."""
+        matrix = self.schema.encode(rows)
+        return self.bounds(matrix, self.loss.link(self.raw_scores(matrix, threads)), coverage, threads)
+
+    def bounds(self, matrix: Array, predicted: Array, coverage: float, threads: int | None = 1) -> pl.DataFrame:
+        """`predict_interval`, for encoded rows and their predictions."""
         if self.intervals is None:
             cause = "had no held-out rows" if self.classes is None else "predicts classes; use predict_proba"
             raise InputError(f"There are no intervals, because this model {cause}.")
-        matrix = self.schema.encode(rows)
-        predicted = self.loss.link(self.raw_scores(matrix, threads))
         lower, upper = self.intervals.bounds(matrix, predicted, coverage, thread_count(threads))
         least = self.loss.least_target
         return pl.DataFrame({"lower": np.maximum(lower, least), "upper": np.maximum(upper, least)})
@@ -121,16 +135,12 @@ class Model:
         With more than two classes, each input row gives one row a class, and a last column, `class`, says which.
         """
         values, base = self.shapley_values(self.schema.encode(rows), threads)
-        count, names = values.shape[2], [column.name for column in self.schema.columns]
-        frame = {name: values[:, at].T.ravel() for at, name in enumerate(names)}
-        extra: dict[str, Any] = {"base_value": np.tile(base, count)}
-        if self.classes is not None and len(base) > 1:
-            extra["class"] = pl.Series(self.classes.tolist()).gather(np.tile(np.arange(len(base)), count))
-        for name, column in extra.items():
-            while name in frame:  # the user's own column keeps its name
-                name += "_"
-            frame[name] = column
-        return pl.DataFrame(frame)
+        (outputs, columns, count), names = values.shape, [column.name for column in self.schema.columns]
+        table = pl.DataFrame(values.transpose(1, 2, 0).reshape(columns, count * outputs), schema=names, orient="col")
+        extra = [pl.Series("base_value", np.tile(base, count))]
+        if outputs > 1:
+            extra.append(pl.Series("class", self.target.labels).gather(np.tile(np.arange(outputs), count)))
+        return beside(table, pl.DataFrame(extra))
 
     def shapley_values(self, matrix: Array, threads: int | None = 1) -> tuple[Array, Array]:
         """The values [outputs, the schema's columns, rows] and the base [outputs], for encoded rows."""
@@ -190,19 +200,11 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one portable file. If that fails, a file already there is left as it was."""
-        path = Path(path)
-        unfinished = path.parent / f".{uuid.uuid4().hex}.partial"
         try:
-            with unfinished.open("wb") as file:
+            with replacing(Path(path)) as file:
                 file.write(self.to_bytes())
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(path)
         except OSError as error:
             raise ModelFileError(f"Cannot write the model to {path}: {error.strerror}.") from error
-        finally:
-            with suppress(OSError):
-                unfinished.unlink()
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

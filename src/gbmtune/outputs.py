@@ -1,7 +1,5 @@
 """Predictions as named columns: what `gbmtune predict` writes and a served classifier answers."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
@@ -17,25 +15,23 @@ def prediction_names(model: Model) -> list[str]:
 
 def predictions(
     model: Model,
-    rows: Any,
+    matrix: np.ndarray,
     threads: int | None = None,
     *,
     as_text: bool = False,
     coverage: float | None = None,
     explain: bool = False,
 ) -> pl.DataFrame:
-    """One row for each of `rows`. `as_text` spells labels as the training file did."""
-    target = model.target
+    """One row for each of the encoded ones. `as_text` spells labels as the training file did."""
+    target, predicted = model.target, model.loss.link(model.raw_scores(matrix, threads))
+    columns: list[np.ndarray | pl.Series] = [predicted]
     if target.labels:
-        chances = model.predict_proba(rows, threads)
         labels = pl.Series(target.spellings if as_text else target.labels)
-        columns = [labels.gather(decide(chances, target.positive, model.threshold)), *chances.T]
-    else:
-        columns = [model.predict(rows, threads)]
+        columns = [labels.gather(decide(predicted, target.positive, model.threshold)), *predicted.T]
     table = pl.DataFrame(dict(zip(prediction_names(model), columns, strict=True)))
     if coverage is not None:
-        table = table.hstack(model.predict_interval(rows, coverage, threads))
-    return table.hstack(_explanations(model, model.schema.encode(rows), threads)) if explain else table
+        table = table.hstack(model.bounds(matrix, predicted, coverage, threads))
+    return table.hstack(_explanations(model, matrix, threads)) if explain else table
 
 
 def _explanations(model: Model, matrix: np.ndarray, threads: int | None) -> pl.DataFrame:

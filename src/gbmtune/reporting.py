@@ -121,11 +121,9 @@ def _held_out(search: Search, result: TuneResult, trained_on: Dataset, threads: 
     test = every.take(sample(len(every.y), int(np.clip(affordable_predictions(model), _FEWEST_ROWS, _MOST_ROWS))))
     outcome = model.outcome(model.raw_scores(test.matrix, threads), test.y, test.weights)
     held_out = HeldOut("test", len(every.y), outcome)
-    if model.intervals is None:
-        return held_out
     try:
-        lower, upper = model.intervals.bounds(test.matrix, outcome.predicted, _COVERAGE, threads)
-    except InputError:  # too few rows to calibrate on
+        lower, upper = model.bounds(test.matrix, outcome.predicted, _COVERAGE, threads).to_numpy().T
+    except InputError:  # the model predicts classes, or had too few rows to calibrate on
         return held_out
     widths = tuple(np.quantile(upper - lower, [0.1, 0.5, 0.9]).tolist())
     return replace(held_out, coverage=float(np.mean((lower <= test.y) & (test.y <= upper))), widths=widths)

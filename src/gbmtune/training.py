@@ -25,7 +25,7 @@ from gbmtune.options import GBMOptions, LossName
 
 class Fit(NamedTuple):
     model: Model
-    valid_raw: Array | None  # [outputs, validation rows]
+    valid_raw: Array  # [outputs, validation rows]
     work: float  # counted, not timed; about nanoseconds of one core
 
 
@@ -90,7 +90,7 @@ def settle(options: GBMOptions, data: Dataset) -> tuple[GBMOptions, Loss]:
         options = replace(options, loss="squared" if classes is None else "log_loss")
     if options.loss == "huber" and options.huber_delta is None:
         options = replace(options, huber_delta=default_huber_delta(data.y))
-    return options, loss_for(options, 0 if classes is None else len(classes))
+    return options, loss_for(options, len(data.target.labels))
 
 
 def check(fold: Fold, options: GBMOptions, metric: str | None = None) -> Metric:
@@ -117,13 +117,11 @@ def fit(
     features, binned = fold.binned(options.pair_features, options.grid_features, frozenset(constraints), threads)
     directions = np.array([constraints.get(inputs[0], 0) for inputs in features.inputs], np.float64)
     boosted = fit_forest(binned, *labels, loss, options, directions, threads, callback, work_limit)
-    forest = boosted.forest
-    members = (Member(options, features, forest),)
+    members = (Member(options, features, boosted.forest).pruned(),)
     model = Model(fold.train.schema, fold.train.target, members, boosted.history, chosen.name)
-    if fold.valid is None:
-        return Fit(model, None, boosted.work)
-    raw = forest.to_raw(forest.sums(binned.valid, len(fold.valid.y), threads=threads))
-    return Fit(validated(model, raw, fold.valid), raw, boosted.work)
+    return Fit(
+        validated(model, boosted.valid_raw, fold.valid) if fold.valid else model, boosted.valid_raw, boosted.work
+    )
 
 
 def validated(model: Model, raw: Array, truth: Dataset) -> Model:

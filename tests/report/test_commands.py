@@ -52,9 +52,9 @@ def test_predict_writes_intervals_and_shapley_values(folder):
 def test_of_many_classes_the_predicted_one_is_explained(monkeypatch):
     monkeypatch.setattr(outputs, "_EXPLAINED_VALUES", 1000)
     model, rows = gbmtune.train(houses(), "town", rounds=10), houses(120, seed=2)
-    table = outputs.predictions(model, rows, explain=True)
+    table = outputs.predictions(model, model.schema.encode(rows), explain=True)
     expected = model.explain(rows).filter(pl.col("class") == np.repeat(model.predict(rows), 4)).drop("class")
     assert np.array_equal(table.select("^shap_.*$", "base_value"), expected)
-    assert outputs.predictions(model, rows.clear(), explain=True).columns == table.columns
+    assert outputs.predictions(model, model.schema.encode(rows.clear()), explain=True).columns == table.columns
     with pytest.raises(gbmtune.GbmtuneError, match="predicts classes"):
-        outputs.predictions(model, rows, coverage=0.9)
+        outputs.predictions(model, model.schema.encode(rows), coverage=0.9)

@@ -32,8 +32,8 @@ def predict(
 ) -> None:
     """Predict every row of a file, in order. The file may be larger than memory."""
     from gbmtune.data.reading import Reading, ReadOptions
-    from gbmtune.data.stream import beside, parsed_batches
-    from gbmtune.data.write import write_batches
+    from gbmtune.data.stream import encoded_batches
+    from gbmtune.data.write import beside, write_batches
     from gbmtune.outputs import predictions
 
     reading = Reading(ReadOptions(**{name: value for name, value in flags.items() if value is not None}))
@@ -46,8 +46,8 @@ def predict(
 
     as_text = output is None or output.suffix.lower() not in (".parquet", ".jsonl", ".ndjson")
     batches = (
-        beside(kept, predictions(loaded, rows, threads, as_text=as_text, coverage=interval, explain=explain))
-        for kept, rows in parsed_batches(file, loaded.schema, column_names(keep or []), reading)
+        beside(kept, predictions(loaded, matrix, threads, as_text=as_text, coverage=interval, explain=explain))
+        for kept, matrix in encoded_batches(file, loaded.schema, column_names(keep or []), reading)
     )
     write_batches(batches, output)
     reading.warn()

@@ -208,7 +208,7 @@ def note_strays(strays: pl.Series, kind: Kind, reading: Reading) -> None:
 
 
 def _is_identifier(values: Values) -> bool:
-    if isinstance(values, Coded) and len(values.texts) < len(values) / 4:
+    if isinstance(values, Coded) and len(values.texts) < 0.49 * len(values):
         return False
     values = uncoded(values)
     filled = values.count()

@@ -97,7 +97,7 @@ def dataset_for(
         table = schema.raw(rows, reading, (target.name, weight or target.name, group or target.name))
         if group in table.columns:
             groups = group_codes(table, Roles(target.name, group=group))
-        matrix = schema.matrix(schema.parse(table, reading), table.height)
+        matrix = schema.encode_table(table, reading)
         if y is None:
             y = table[find_columns([target.name], table.columns, "the target", schema.names)[0]]
         if weights is None and weight is not None:

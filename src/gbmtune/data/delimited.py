@@ -16,6 +16,8 @@ from gbmtune.data.reading import Reading, how_to_set
 from gbmtune.errors import InputError
 
 BLOCK_BYTES = 4 << 20
+# Every column of a batch costs time whatever its length, so a wide file's batch has a block for each so many columns.
+_BLOCK_COLUMNS, _MOST_BLOCKS = 200, 16
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1250", "cp1251"]
 _ENCODINGS += ["cp932", "gb18030", "cp949"]
@@ -78,7 +80,7 @@ def read_delimited(stream: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame
     body = first[len("".join(lines[:line]).encode()) :]
 
     rest = b""
-    for block in chain([body], blocks):
+    for block in _joined(chain([body], blocks), BLOCK_BYTES * min(len(names) // _BLOCK_COLUMNS, _MOST_BLOCKS)):
         block = rest + block
         batch, rest = _split_regular(block, names, reading.separator), b""
         if batch is None:
@@ -87,6 +89,14 @@ def read_delimited(stream: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame
         yield batch
     if rest:
         raise InputError(f"Line {line + 1:,} opens a quote that is never closed.")
+
+
+def _joined(blocks: Iterator[bytes], least_bytes: int) -> Iterator[bytes]:
+    for block in blocks:
+        parts = [block]
+        while sum(map(len, parts)) < least_bytes and (following := next(blocks, None)) is not None:
+            parts.append(following)
+        yield b"".join(parts)
 
 
 def _separator_of(lines: list[str]) -> str:

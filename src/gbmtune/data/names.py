@@ -22,6 +22,13 @@ def safe_name(name: str) -> str:
     return f"{name} " if name in ("", "*") or (name.startswith("^") and name.endswith("$")) else name
 
 
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """For a column of ours beside the user's, which keep their names."""
+    while name in taken:
+        name += "_"
+    return name
+
+
 def unique_names(cells: Sequence[str], options: ReadOptions) -> list[str]:
     check_width(len(cells))
     names = [safe_name(cell) if cell else f"{UNNAMED}{position}" for position, cell in enumerate(cells)]

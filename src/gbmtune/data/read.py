@@ -15,8 +15,6 @@ from gbmtune.data.reading import Reading, ReadOptions
 from gbmtune.data.sources import is_pandas_frame, pandas_columns, raw_table
 from gbmtune.errors import InputError
 
-__all__ = ["ReadOptions", "as_table", "filled_columns", "filled_table", "read_table"]
-
 
 def read_table(path: str | os.PathLike[str], **read_options: Any) -> pl.DataFrame:
     """Read a CSV, TSV, Parquet, Arrow, Excel or JSON Lines file. The options are the fields of ReadOptions."""

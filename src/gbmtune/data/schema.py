@@ -57,25 +57,31 @@ class Schema:
         if is_pandas_frame(source) and (typed := self._encode_typed_pandas(source)) is not None:
             return typed
         reading = Reading()
-        table = self.raw(source, reading)
-        matrix = self.matrix(self.parse(table, reading), table.height)
+        matrix = self.encode_table(self.raw(source, reading), reading)
         reading.warn()
         return matrix
 
+    def encode_table(self, table: pl.DataFrame, reading: Reading) -> np.ndarray:
+        return self.matrix(self.parse(table, reading), table.height)
+
     def _encode_typed_pandas(self, frame: Any) -> np.ndarray | None:
-        """Skip polars where every input is already numbers or a category: for a few rows it is most of the time."""
-        given = dict(frame.items())
-        if len(given) < frame.shape[1] or any(column.kind == "date" for column in self.inputs):
-            return None
-        matrix = np.empty((len(self.inputs), len(frame)))
-        for feature, column in zip(matrix, self.inputs, strict=True):
-            values = getattr(given.get(column.name), "values", None)
-            if isinstance(values, np.ndarray) and values.dtype.kind in "iuf" and _is_plain(column):
-                feature[:] = values
-            elif column.kind == "category" and is_pandas_category(getattr(values, "dtype", None)):
-                feature[:] = column.codes.of(pandas_category(column.name, values))
+        """Skip polars where every input is already numbers or a category: it costs time for each column."""
+        places = dict(zip(frame.columns.tolist(), enumerate(frame.dtypes.tolist()), strict=True))
+        numbers, categories = {}, {}  # each feature's place in the frame
+        for feature, column in enumerate(self.inputs):
+            place, dtype = places.get(column.name, (None, None))
+            if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and _is_plain(column):
+                numbers[feature] = place
+            elif column.kind == "category" and is_pandas_category(dtype):
+                categories[feature] = column
             else:
                 return None
+        if len(places) < frame.shape[1]:  # two columns share a name
+            return None
+        matrix = np.empty((len(self.inputs), len(frame)))
+        matrix[list(numbers)] = frame.take(list(numbers.values()), axis=1).to_numpy(np.float64).T
+        for feature, column in categories.items():
+            matrix[feature] = column.codes.of(pandas_category(column.name, frame[column.name].values))
         return matrix.T
 
     def raw(self, source: Any, reading: Reading, also: tuple[str, ...] = ()) -> pl.DataFrame:

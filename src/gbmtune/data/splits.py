@@ -30,13 +30,6 @@ def holdout(table: pl.DataFrame, roles: Roles, fraction: float, seed: int) -> Sp
     return _checked([_split(dealt[held], units, classes)], table, roles)[0]
 
 
-def set_aside(table: pl.DataFrame, roles: Roles, fraction: float, seed: int) -> Split:
-    """The rows to keep and the test rows; a fraction of 0 keeps them all."""
-    if fraction == 0:
-        return np.arange(table.height), np.arange(0)
-    return holdout(table, roles, fraction, seed)
-
-
 def make_folds(table: pl.DataFrame, roles: Roles, folds: int, holdout_fraction: float, seed: int) -> list[Split]:
     """At most `folds` splits, fewer where the table cannot fill them; 1 is a holdout."""
     if folds == 1:

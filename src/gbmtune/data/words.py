@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -26,10 +25,10 @@ TRUTH = {word: not side for pair in _TRUTH_PAIRS.split() for side, word in enume
 _TYPOGRAPHY = str.maketrans("‘’“”–—−", "''\"\"---")
 _NUMERAL = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?")
 _MIDNIGHT = re.compile(r"[ t]00:00:00(\.0+)?$")
+_AS_DIGIT = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _RARE_SPELLING = 0.25  # of the commonest spelling's rows; above that, letter case may carry meaning
 
 
-@lru_cache(maxsize=1 << 14)  # every fold and batch asks about the same levels
 def tidy(text: str) -> str:
     """Text without the differences that nobody can see."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
@@ -153,13 +152,12 @@ class LevelCodes:
         return self._loose.get(_loose(value), np.nan)
 
 
-@lru_cache(maxsize=1 << 14)
 def _loose(level: str) -> str:
     """What is left of a level after retyping it, or after a library has taken it for a number, boolean or date."""
     if not level.isascii():
         level = unicodedata.normalize("NFKC", level).translate(_TYPOGRAPHY)
-    key = _MIDNIGHT.sub("", level.casefold()).removesuffix(".")
-    if _NUMERAL.fullmatch(key):
+    key = (_MIDNIGHT.sub("", level.casefold()) if ":" in level else level.casefold()).removesuffix(".")
+    if not key[:1].isalpha() and _NUMERAL.fullmatch(key):
         digits = f"{Decimal(key):f}"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    return {"true": "1", "yes": "1", "false": "0", "no": "0"}.get(key, key)
+    return _AS_DIGIT.get(key, key)

@@ -1,4 +1,4 @@
-"""Writing batches of rows to a file or to standard output."""
+"""Output: joining its columns, and writing batches of rows to a file or to standard output."""
 
 import gzip
 import os
@@ -12,11 +12,21 @@ from typing import IO, Any
 
 import polars as pl
 
+from gbmtune.data.names import unused_name
 from gbmtune.errors import InputError
 
 _UNWRITTEN = (".xlsx", ".xls", ".json", ".arrow", ".feather", ".zip")
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _HARMLESS = r"^\s*[+-]?[0-9.,]*([eE][+-]?[0-9]+)?$"
+
+
+def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
+    """The columns of both. Where two share a name, the left one keeps it and the right one gains an underscore."""
+    taken, added = set(left.columns), []
+    for values in right:
+        added.append(values.alias(unused_name(values.name, taken)))
+        taken.add(added[-1].name)
+    return left.hstack(added) if left.width else pl.DataFrame(added)
 
 
 def write_batches(batches: Iterable[pl.DataFrame], path: Path | None) -> None:
@@ -26,7 +36,7 @@ def write_batches(batches: Iterable[pl.DataFrame], path: Path | None) -> None:
     if suffix in _UNWRITTEN:
         raise InputError(f"Cannot write {suffix} files. Name a .csv, .tsv, .parquet or .jsonl file.")
     try:
-        with _replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
+        with replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
             with gzip.open(file, "wb", 6) if name.endswith(".gz") else nullcontext(file) as stream:
                 _write(iter(batches), suffix, stream)
             file.flush()
@@ -74,7 +84,8 @@ def _inert(text: pl.Series) -> pl.Series:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole."""
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced by a file
         with path.open("wb") as file:
             yield file

@@ -35,6 +35,7 @@ class Labels:
 class Boosted:
     forest: Forest
     history: FitHistory
+    valid_raw: Array  # [outputs, validation rows]
     work: float  # counted, not timed; about nanoseconds of one core
 
 
@@ -84,7 +85,8 @@ def fit_forest(
     history = FitHistory(curve(train_rows, train), valid_curve, best, min(valid_curve, default=None), loss.metric)
     starts = starts[: best * loss.outputs + 1].copy()
     forest = Forest(data.edges, leaves[: starts[-1]].copy(), starts, units.start, units.step)
-    return Boosted(forest, history, float(progress["work"][0]))
+    valid_raw = forest.to_raw(forest.sums(data.valid, valid_rows.size, threads))
+    return Boosted(forest.pruned(), history, valid_raw, float(progress["work"][0]))
 
 
 def _typical_one(weights: Array | None) -> tuple[Array | None, float]:

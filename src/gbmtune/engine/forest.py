@@ -36,11 +36,12 @@ class Forest:
     def split_features(self) -> Array:
         return np.delete(self.leaves["feature"], self.starts[:-1])
 
-    @cached_property
-    def used_edges(self) -> Edges:
-        """The edges, less those of features that no tree looks at."""
-        used = np.bincount(self.split_features, minlength=len(self.edges.sources)) > 0
-        return replace(self.edges, sources=np.where(used, self.edges.sources, -1))
+    def pruned(self) -> "Forest":
+        """Without the features that no tree looks at, which on a wide table are most of a model's size."""
+        used = np.unique(self.split_features)
+        leaves = self.leaves.copy()
+        leaves["feature"] = used.searchsorted(leaves["feature"])
+        return replace(self, edges=Edges.of(self.edges.sources[used], self.edges.table[used, :BINS]), leaves=leaves)
 
     @cached_property
     def links(self) -> Array:
@@ -50,7 +51,7 @@ class Forest:
 
     def raw(self, matrix: Array, threads: int = 1) -> Array:
         """Raw scores [outputs, rows]. Trees are added in the same order for every row, whatever the batch."""
-        edges = self.used_edges
+        edges = self.edges
         if len(matrix) <= _FEW_ROWS:
             sums, bins = np.zeros((len(self.start), len(matrix))), np.empty(len(edges.sources), np.uint8)
             table = edges.table_for(matrix)

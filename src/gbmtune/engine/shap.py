@@ -23,7 +23,7 @@ def _gauss_rules() -> tuple[Array, Array]:
 
 def shapley_values(forest: Forest, matrix: Array, threads: int = 1) -> tuple[Array, Array]:
     """The values [outputs, columns of the matrix, rows] and the base [outputs]; together they are the raw scores."""
-    columns, outputs = forest.used_edges.apply(matrix, threads), len(forest.start)
+    columns, outputs = forest.edges.apply(matrix, threads), len(forest.start)
     values = aligned((outputs, len(columns), whole_tiles(len(matrix)) + 8), np.float64)
 
     def add(start: int, stop: int) -> None:

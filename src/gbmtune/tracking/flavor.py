@@ -46,7 +46,7 @@ class _Served:
         try:
             if self._model.classes is None:
                 return self._model.predict(model_input)
-            answer = predictions(self._model, model_input).to_pandas()
+            answer = predictions(self._model, self._model.schema.encode(model_input)).to_pandas()
         except InputError as error:  # the server hides the message of any other kind of error
             raise MlflowException.invalid_parameter_value(str(error)) from error
         return answer.set_index(model_input.index) if isinstance(model_input, pd.DataFrame) else answer

@@ -17,12 +17,12 @@ from gbmtune.data.dataset import Dataset, dataset_for, make_datasets
 from gbmtune.data.read import as_table, filled_table
 from gbmtune.data.reading import Reading
 from gbmtune.data.roles import Roles
-from gbmtune.data.splits import Split, make_folds, set_aside
+from gbmtune.data.splits import Split, holdout, make_folds
 from gbmtune.data.study_table import load_labelled
 from gbmtune.demo import TARGETS, demo_source
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
-from gbmtune.fold import Fold, prepare
+from gbmtune.fold import Fold
 from gbmtune.metrics import Metric
 from gbmtune.training import check, settle, task_for
 from gbmtune.tuning.policy import fold_count
@@ -133,12 +133,14 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
     test_from_memory = test_rows is not None
     test_rows = test_rows if test_from_memory else config.test_data
     if test_rows is None and validation.test_fraction:
-        kept, held = set_aside(table, roles, validation.test_fraction, config.seed)
+        kept, held = holdout(table, roles, validation.test_fraction, config.seed)
         table, test_rows = table[kept], table[held]
     splits = make_folds(table, roles, fold_count(validation, table.height), validation.holdout_fraction, config.seed)
 
     def prepared(split: Split) -> Fold:
-        return prepare(*make_datasets(table[split[0]], table[split[1]], roles), threads=max(1, threads // len(splits)))
+        fold = Fold(*make_datasets(table[split[0]], table[split[1]], roles))
+        fold.binned(threads=max(1, threads // len(splits)))  # now, so that a cluster's workers need not each do it
+        return fold
 
     with ThreadPoolExecutor(threads) as pool:
         folds = list(pool.map(prepared, splits))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gbmtune.explain import fold_importance
+from gbmtune.explain import importance
 from gbmtune.fold import Fold
 from gbmtune.metrics import Metric
 from gbmtune.options import GBMOptions
@@ -91,11 +91,11 @@ def _cross_validate(bench: Bench, plan: Plan, threads: int, stop: Event, started
         fits.append(fit_fold(fold, options))
 
     fold_scores = _fold_scores(fits, bench.metric)
-    importance = fold_importance(
-        first.model, bench.folds[0], bench.importance_repeats, seed=options.seed, threads=threads, callback=check
-    )
+    valid = bench.folds[0].valid
+    assert valid is not None
+    shuffled = importance(first.model, valid, bench.importance_repeats, options.seed, threads, check)
     oof = np.concatenate([each.valid_raw for each in fits], axis=1)
-    details = TrialFit(first.model.to_bytes(), first.model.history, importance, oof)
+    details = TrialFit(first.model.to_bytes(), first.model.history, shuffled, oof)
     trial = Trial(
         plan.number,
         state,

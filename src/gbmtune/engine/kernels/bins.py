@@ -106,17 +106,17 @@ def bin_of(value: float, edges: Array, start: int) -> int:
 def fill_bins(
     values: Array, row_step: int, column_step: int, sources: Array, edges: Array, columns: Array, start: int, stop: int
 ) -> None:
-    """Bin these rows of column sources[f] by edges[f], into columns[f]. A source of -1 is skipped."""
+    """Bin these rows of column sources[f] by edges[f], into columns[f]."""
     rows_at_once = 128 if row_step > 1 else stop - start  # so that a row-major matrix is read from memory only once
+    part = rows_at_once * row_step // max(1, len(sources)) if row_step > 1 else 0  # of the next rows, to fetch ahead
     for first in range(start, stop, rows_at_once):
         for feature in range(len(sources)):
-            for at in range(0, rows_at_once if row_step > 1 else 0, 8):
-                prefetch(values, (first + rows_at_once) * row_step + feature * rows_at_once + at)
-            if sources[feature] >= 0:
-                column = values[first * row_step + sources[feature] * column_step :]
-                bins = columns[feature, first : min(stop, first + rows_at_once)]
-                for row in range(len(bins)):
-                    bins[row] = bin_of(column[np.uint64(row * row_step)], edges, feature * EDGE_SLOTS)
+            for at in range(feature * part, (feature + 1) * part, 8):
+                prefetch(values, (first + rows_at_once) * row_step + at)
+            column = values[first * row_step + sources[feature] * column_step :]
+            bins = columns[feature, first : min(stop, first + rows_at_once)]
+            for row in range(len(bins)):
+                bins[row] = bin_of(column[np.uint64(row * row_step)], edges, feature * EDGE_SLOTS)
 
 
 @kernel

@@ -38,9 +38,8 @@ def walk_trees(
     """Add all trees to `raw`, row by row. For a few rows this is quicker than replaying a tile."""
     for row in range(raw.shape[1]):
         for feature in range(len(sources)):
-            if sources[feature] >= 0:
-                value = values[row * row_step + sources[feature] * column_step]
-                bins[feature] = bin_of(value, edges, feature * EDGE_SLOTS)
+            value = values[row * row_step + sources[feature] * column_step]
+            bins[feature] = bin_of(value, edges, feature * EDGE_SLOTS)
         output = 0
         for tree in range(len(starts) - 1):
             start = np.uint64(starts[tree])
