@@ -1,23 +1,29 @@
-"""Every Python example of the README and the docs runs as written, on small tables and with few trials."""
+"""The examples of the README and the docs run as written, on small tables and with few trials.
+
+That is all Python, every config, and every gbmtune command. Those that start or need a server are only parsed here.
+"""
 
 import contextlib
 import re
+import shlex
 from pathlib import Path
 
 import distributed
 import numpy as np
 import polars as pl
 import pytest
+import typer
+from typer.testing import CliRunner
 
 import gbmtune
+from gbmtune.cli.main import COMMANDS, application
 from gbmtune.workflow import tune
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = {
-    page.name: blocks
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL))
-}
+PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+BLOCK = re.compile(r"^```(python|sh|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"(?:^|&& )(?:gbmtune|python -m experiments\.(?=tune)) ?(.*)", re.MULTILINE)
+BRIEF_FLAGS = ["--trials=2", "--option=rounds=10", "--folds=2"]
 
 
 def brief_tune(*given, trials=None, **settings):
@@ -30,10 +36,12 @@ def project(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("docs"), np.random.default_rng(0)
     size, town = random.uniform(1, 3, 300), random.choice(["north", "south"], 300)
     table = pl.DataFrame({"size": size, "town": town, "revenue": size + (town == "north") + random.normal(size=300)})
-    table.write_csv(folder / "sales.csv")
-    table.drop("revenue").write_csv(folder / "next_month.csv")
+    table = table.with_columns(date=np.datetime64("2024-01-01") + random.permutation(300), id=1, notes=1, order_id=1)
+    for name in ("sales", "march", "new", "next_month"):
+        table.write_csv(folder / f"{name}.csv")
     table.rename({"revenue": "price"}).write_csv(folder / "diamonds.csv")
     table.select("size", "town", Survived=pl.col("revenue") > 2.5).write_csv(folder / "titanic.csv")
+    table.select("size", "town", churned=pl.col("revenue") > 4).write_csv(folder / "customers.csv")
     with contextlib.chdir(folder):
         brief_tune("titanic.csv", "Survived")
         tune("diamonds.csv", "price", config="basic", trials=18, rounds=3, quiet=True)  # an example loads trial 17
@@ -41,7 +49,19 @@ def project(tmp_path_factory):
     return folder, table
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
+def run_commands(block):
+    app = application(*COMMANDS)
+    for name, *flags in (shlex.split(line, comments=True) for line in COMMAND.findall(block)):
+        if name == "ui" or "--scheduler" in flags:
+            typer.main.get_command(app).commands[name].make_context(name, flags)
+            continue
+        if name == "tune":  # the demo must not take the place of the small study of its name
+            flags += BRIEF_FLAGS if "--target" in flags else [*BRIEF_FLAGS, "--study=demo"]
+        result = CliRunner().invoke(app, [name, *flags], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if "```python" in text or COMMAND.search(text)])
 def test_the_examples_run(page, project, monkeypatch):
     folder, table = project
     monkeypatch.chdir(folder)
@@ -55,7 +75,28 @@ def test_the_examples_run(page, project, monkeypatch):
             return clusters.enter_context(distributed.Client(n_workers=1, **local))
 
         names = {"gbmtune": gbmtune, "table": table, "Client": local_client}
-        for block in EXAMPLES[page]:
-            code = block.replace("from distributed import Client\n", "\n")  # an example's address is never dialled
-            assert "distributed" not in code
-            exec(compile(code, page, "exec"), names)
+        for language, block in BLOCK.findall(PAGES[page]):
+            if language == "sh":
+                run_commands(block)
+            elif language == "yaml":
+                Path("example.yaml").write_text(block)
+                brief_tune("sales.csv", "revenue", config="example.yaml")
+            else:
+                code = block.replace("from distributed import Client\n", "\n")  # an example's address is never dialled
+                assert "distributed" not in code
+                exec(compile(code, page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        linked = (ROOT if page == "README.md" else ROOT / "docs") / (path or page)
+        assert linked.exists()
+        headings = re.findall(r"^#+ (.*)", PAGES.get(linked.name, ""), re.MULTILINE)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)]
+
+
+def test_the_table_of_options_has_every_default():
+    section = PAGES["python.md"].partition("## Options")[2].partition("\n## ")[0]
+    listed = dict(re.findall(r"^\| `(\w+)` \| (\S+) \|", section, re.MULTILINE))
+    assert listed == {name: str(value) for name, value in vars(gbmtune.GBMOptions()).items()}

@@ -8,9 +8,9 @@ import pytest
 import gbmtune
 
 PACKAGE = Path(gbmtune.__file__).parent
-ORDER = """errors options engine|data features|metrics|modelfile level_means feature_search fold|intervals model
-    training evaluation final|explain|outputs|estimators config|demo records tuning|tracking|report recording|recipe
-    reporting workflow refitting cli __main__|__init__"""
+ORDER = """errors|spelling|waiting options|config_files engine|data features|metrics|modelfile level_means
+    feature_search fold|intervals model training evaluation final|explain|outputs|estimators config|demo records
+    tuning|tracking|report recording|recipe reporting workflow refitting cli __main__|__init__"""
 RANKS = {name: rank for rank, names in enumerate(ORDER.split()) for name in names.split("|")}
 HOMES = {
     "numba": {"engine"},

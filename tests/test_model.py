@@ -160,7 +160,7 @@ def test_a_study_leaves_out_rows_of_no_weight():
     rows = rows.with_columns(y=pl.when(pl.col("w") == 0).then(-1).otherwise(pl.col("y").exp()))
     problem = load_problem(Config.load(target="y", weight="w", loss="gamma", test_fraction=0), rows)
     assert len(problem.truth.y) == 12
-    assert "Dropped 288 of 300 rows for having a weight of 0." in problem.warnings
+    assert "Dropped 288 of 300 rows for having a weight of 0." in problem.table.warnings
 
 
 @pytest.mark.parametrize(

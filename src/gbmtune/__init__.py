@@ -24,6 +24,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("gbmtune")
     if name not in _HOMES:
         raise AttributeError(f"module 'gbmtune' has no attribute {name!r}")
     return getattr(import_module(f"gbmtune.{_HOMES[name]}"), name)

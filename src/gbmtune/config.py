@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
 
+from gbmtune.config_files import merged, read_config
 from gbmtune.data.reading import ReadOptions
 from gbmtune.data.roles import Kind, Label, Task
 from gbmtune.errors import InputError
 from gbmtune.options import Count, GBMOptions, NonNegative, Positive, Share
+from gbmtune.spelling import did_you_mean
 
 _MOST_FOLDS = 50
 Folds = Annotated[int, Field(ge=1, le=_MOST_FOLDS)]
@@ -122,9 +123,9 @@ class Config(_Section):
         Besides the top-level keys, settings may be `folds`, `test_fraction`, `lag`, `single`, and any read option or
         field of GBMOptions. A setting of None leaves the file's value, but for a field of GBMOptions.
         """
-        given = source.model_dump() if isinstance(source, Config) else _read(source or "default", Path(), ())
+        given = source.model_dump() if isinstance(source, Config) else read_config(source or "default")
         try:
-            return cls.model_validate(_merged(given, _nested(settings)))
+            return cls.model_validate(merged(given, _nested(settings)))
         except ValidationError as error:
             raise InputError(_explained(error)) from None
 
@@ -171,48 +172,10 @@ def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         section = _SHORTCUTS.get(name)
         if name == "single":
-            nested = _merged(nested, {"final": {"blend": 1}} if value else {})
+            nested = merged(nested, {"final": {"blend": 1}} if value else {})
         elif value is not None or section == "options":
-            nested = _merged(nested, {section: {name: value}} if section else {name: value})
+            nested = merged(nested, {section: {name: value}} if section else {name: value})
     return nested
-
-
-def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Sections merge key by key. A search space is replaced whole, and the old one's starting points go with it."""
-    merged: dict[str, Any] = dict(under) | ({"starts": []} if "space" in over else {})
-    for key, value in over.items():
-        is_section = isinstance(value, Mapping) and isinstance(under.get(key), Mapping)
-        merged[key] = _merged(under[key], value) if is_section and key not in _REPLACED_WHOLE else value
-    return merged
-
-
-_REPLACED_WHOLE = {"space", "folds_by_rows", "kinds", "monotone", "class_weight"}
-
-
-def _bundled() -> dict[str, Path]:
-    package = Path(__file__).parent
-    # An editable install has no copy in the package, and reads the checkout's.
-    folder = package / "_conf" if (package / "_conf").is_dir() else package.parents[1] / "conf"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
-
-
-def _read(source: str | os.PathLike[str], folder: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
-    """A file's keys over those of the file that it extends."""
-    bundled = _bundled()
-    path = (bundled.get(str(source)) or folder / Path(source).expanduser()).resolve()
-    if path in chain:
-        raise InputError(f"The config {source} extends itself.")
-    try:
-        given = yaml.safe_load(path.read_bytes())
-    except OSError as error:
-        names = ", ".join(bundled)
-        raise InputError(f"Cannot read the config {source}: {error.strerror}. The bundled ones are: {names}.") from None
-    except yaml.YAMLError as error:
-        raise InputError(f"The config {source} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(given := given or {}, dict):
-        raise InputError(f"The config {source} must hold keys and values, such as `trials: 100`.")
-    parent = given.pop("extends", "default")
-    return _merged({} if parent is None else _read(str(parent), path.parent, (*chain, path)), given)
 
 
 def _explained(error: ValidationError) -> str:
@@ -221,9 +184,12 @@ def _explained(error: ValidationError) -> str:
     problem = (unknown or problems)[0]  # a misspelt key is also a missing one
     key = ".".join(str(part) for part in problem["loc"] if part not in ("range", "choices"))
     if unknown:
-        hint = f" It belongs under `{_SHORTCUTS[key]}`." if key in _SHORTCUTS else ""
-        return f"Unknown config key {key!r}.{hint}"
+        known = [] if "." in key else [*Config.model_fields, *_SHORTCUTS]
+        hint = f" It belongs under `{_SHORTCUTS[key]}`." if key in _SHORTCUTS else did_you_mean(key, known)
+        return f"Unknown setting {key!r}.{hint}"
     if problem["type"] == "missing":
         return f"The config lacks the key {key!r}."
     rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    return f"{key} is {problem['input']!r}, but {rule.rstrip('.')}." if key else rule
+    found = repr(problem["input"])
+    found = found if len(found) < 80 and found.isprintable() else f"a {type(problem['input']).__name__}"
+    return f"{key} is {found}, but {rule.rstrip('.')}." if key else rule

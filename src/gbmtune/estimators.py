@@ -12,6 +12,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, colu
 from gbmtune.data.roles import Task
 from gbmtune.engine.kernels.layout import Array
 from gbmtune.options import GBMOptions
+from gbmtune.spelling import unknown_option
 from gbmtune.training import train
 
 _DEFAULTS = {field.name: field.default for field in fields(GBMOptions)} | {"metric": None, "threads": None}
@@ -25,7 +26,8 @@ def _constructor(defaults: dict[str, Any]) -> Any:
     signature = inspect.Signature([inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *keywords])
 
     def __init__(self: Any, **given: Any) -> None:
-        signature.bind(self, **given)  # refuses unknown names
+        for name in given.keys() - defaults.keys():
+            raise TypeError(unknown_option(name, defaults))
         vars(self).update(defaults | given)
 
     __init__.__signature__ = signature  # type: ignore[attr-defined]

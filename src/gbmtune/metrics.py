@@ -10,6 +10,7 @@ import numpy as np
 from gbmtune.engine.kernels.layout import Array
 from gbmtune.engine.losses import Huber, LogLoss, Loss, Quantile, Tweedie
 from gbmtune.errors import InputError
+from gbmtune.spelling import did_you_mean
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,9 @@ def metric_for(name: str | None, loss: Loss) -> Metric:
     for_classes = isinstance(loss, LogLoss)
     usable = [m.name for m in METRICS.values() if isinstance(loss, m.needs) and (m.needs is LogLoss) == for_classes]
     spelled = (name or loss.metric).lower().replace("-", "_").replace(" ", "_").replace("²", "2")
+    if spelled not in METRICS:
+        hint = did_you_mean(spelled, usable) or f" Choose from {', '.join(usable)}."
+        raise InputError(f"Unknown metric {name!r}.{hint}")
     if spelled not in usable:
         hint = " The deviance goes with the poisson, tweedie and gamma losses." if spelled == "deviance" else ""
         task = "classification" if for_classes else "regression"

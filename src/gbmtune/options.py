@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from gbmtune.errors import InputError
+from gbmtune.spelling import unknown_option
 
 MOST_DEPTH = 64
 MOST_LEAVES = 4096
@@ -57,7 +58,7 @@ class GBMOptions:
         """These options with some changed; an unknown name is an error."""
         for name in changes:
             if name not in _VALIDATORS:
-                raise InputError(f"Unknown option {name!r}. The options are: {', '.join(_VALIDATORS)}.")
+                raise InputError(unknown_option(name, _VALIDATORS))
         return replace(self, **changes)
 
 

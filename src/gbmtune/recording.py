@@ -8,14 +8,13 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import yaml
 from filelock import Timeout
 
 from gbmtune.errors import StoreError
 from gbmtune.records import Trial, TrialFit, TrialResult
-from gbmtune.report.bars import bars_png, importance_png
-from gbmtune.report.result import TuneResult, verdict_in_words
+from gbmtune.report.bars import Bars, bars_png, importance_png
+from gbmtune.report.result import TuneResult
 from gbmtune.report.screen import Screen
 from gbmtune.tracking import tags
 from gbmtune.tracking.store import Store
@@ -43,7 +42,7 @@ class Recorder:
         self._resources = ExitStack()
         self._is_open = self._may_have_history = False
         self.pictures: dict[str, bytes] = {}  # the search's files and its option importances, for the report
-        self.option_shares: dict[str, float] = {}
+        self.option_bars = Bars.largest([], [])
         self._recorded: dict[int, Trial] = {}
         self._charted, self._charted_at = 0, 0.0  # how many trials the parent's progress shows, and since when
 
@@ -105,6 +104,7 @@ class Recorder:
             client, run = self._study.client, self._study.run.info
             scored = "test" if result.verdict else "no" if result.refitted else "validation"
             number = models.register(client, run, result.study, model_file, recipe, scored, self._problem.rows)
+            client.update_model_version(result.study, number, _code_block(result))
             models.promote(client, result.study, number)
             return replace(result, run_id=run.run_id, version=number)
 
@@ -158,7 +158,7 @@ class Recorder:
             labels={tags.MAXIMIZE: problem.metric.maximize, tags.DATA: problem.source, **versions},
             files={
                 "config.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
-                "data.txt": "\n".join([problem.description, *problem.notes, "", *columns, ""]).encode(),
+                "data.txt": "\n".join([problem.description, *problem.table.notes, "", *columns, ""]).encode(),
             },
         )
 
@@ -209,13 +209,15 @@ class Recorder:
             "importance.png": importance_png(fit.importance, f"Permutation importance, best trial ({best.number})"),
             "search.png": plots.png(plots.progress_figure(trials, problem.metric)),
         }
-        if shares := option_importances(trials, problem.config, problem.metric):
+        shares = option_importances(trials, problem.config, problem.metric)
+        self.option_bars = Bars.largest(list(shares), list(shares.values()))
+        if shares:
             caption = "Each option's share of what sets the best trials apart"
-            files["options.png"] = bars_png("Option importance", caption, list(shares), np.array([*shares.values()]))
+            files["options.png"] = bars_png("Option importance", caption, self.option_bars)
         self._study.log(
             points=[(f"importance.{name}", share, len(trials)) for name, share in shares.items()], files=files
         )
-        self.pictures, self.option_shares = files, shares
+        self.pictures = files
 
     def _write_outcome(self, result: TuneResult) -> None:
         """As metrics and tags, not params: extending the study changes them."""
@@ -229,13 +231,18 @@ class Recorder:
         self._study.log(
             labels={
                 "best_trial": result.best_trial.number,
-                "verdict": verdict_in_words(verdict),
+                "verdict": result.conclusion,
                 **{f"best.{name}": options[name] for name in result.searched},
-                "mlflow.note.content": "\n".join(f"    {line}" for line in result.summary())[:5000],  # a code block
+                "mlflow.note.content": _code_block(result),
             },
             points=[(key, value, len(result.trials)) for key, value in values.items()],
             files={"summary.txt": f"{summary}\n".encode()},
         )
+
+
+def _code_block(result: TuneResult) -> str:
+    """The summary as a description, in which users' text is not taken for Markdown."""
+    return "\n".join(f"    {line}" for line in result.summary())[:5000]
 
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:

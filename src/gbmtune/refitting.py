@@ -9,16 +9,14 @@ from gbmtune.model import Model
 from gbmtune.recipe import refit_config
 from gbmtune.recording import Recorder
 from gbmtune.report.screen import Screen
-from gbmtune.tracking.best import load_recipe
+from gbmtune.tracking.finding import load_recipe
 from gbmtune.tracking.store import Store
+from gbmtune.tracking.tags import REFITTED
 from gbmtune.tuning.finish import fit_recipe, ingredient
 from gbmtune.tuning.problem import with_test_data
 from gbmtune.tuning.search import Search
-from gbmtune.tuning.trial import raise_if_set
-from gbmtune.tuning.workers import patiently, stoppable_pool
+from gbmtune.waiting import patiently, raise_if_set, stoppable_pool
 from gbmtune.workflow import path_or_rows, prepare_problem, start_workers
-
-ALIAS = "refit"
 
 
 def refit(
@@ -50,7 +48,8 @@ def refit(
         model = patiently(pool.submit(fit_recipe, problem, recipe, thread_count(config.threads), check))
 
     with Recorder.open(Store.current(), problem, screen, is_refit=True) as recorder:
-        version = recorder.publish_unscored(model.to_bytes(), stored, ALIAS)
-    screen.say(f"Registered as version {version} of {study}, with the alias {ALIAS}. No test rows have scored it.")
-    screen.say(f'Reload:  gbmtune.load_best("{study}", alias="{ALIAS}").predict(table)')
+        version = recorder.publish_unscored(model.to_bytes(), stored, REFITTED)
+    screen.say(f"Registered as version {version} of {study}, with the alias {REFITTED}. No test rows have scored it.")
+    screen.say(f'Reload:  gbmtune.load_best("{study}", alias="{REFITTED}").predict(table)')
+    screen.say(f"Predict: gbmtune predict FILE --study {study} --alias {REFITTED}")
     return model

@@ -12,17 +12,17 @@ from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.metrics import Outcome
 from gbmtune.recording import Recorder
-from gbmtune.report.result import TuneResult, verdict_in_words
+from gbmtune.report.bars import Bars
+from gbmtune.report.result import TuneResult
 from gbmtune.report.sampling import affordable_predictions, sample
 from gbmtune.report.screen import Screen
 from gbmtune.tuning.search import Search
-from gbmtune.tuning.workers import interruptibly
+from gbmtune.waiting import interruptibly
 
 T = TypeVar("T")
 
 REPORT_FILE = "report.html"
 _COVERAGE = 0.9
-_MOST_BARS = 20
 _FEWEST_ROWS, _MOST_ROWS = 500, 100_000  # of held-out ones
 _PART_SECONDS = 0.7  # a part starts only with this much of a time budget left
 
@@ -52,7 +52,6 @@ def write_report(recorder: Recorder, search: Search, result: TuneResult, screen:
 
 def _page(recorder: Recorder, search: Search, result: TuneResult, screen: Screen, deadline: float) -> bytes:
     # These import matplotlib and Jinja, which the first trial must not wait for.
-    from gbmtune.report.chart import Bars
     from gbmtune.report.dependence import dependence_charts, partial_dependence
     from gbmtune.report.mistakes import mistakes
     from gbmtune.report.page import render
@@ -60,7 +59,7 @@ def _page(recorder: Recorder, search: Search, result: TuneResult, screen: Screen
     from gbmtune.report.shapley import shapley_summary
     from gbmtune.report.stand_ins import stand_ins
 
-    problem, model, importance = search.problem, result.model, result.importance
+    problem, model, importance = search.problem, result.model, search.fits[result.best_trial.number].importance
     config, threads = problem.config, thread_count(problem.config.threads)
     trained_on = problem.dataset if result.refitted else problem.bench.folds[0].train
     left_out: list[str] = []
@@ -77,7 +76,7 @@ def _page(recorder: Recorder, search: Search, result: TuneResult, screen: Screen
             screen.say(f"The report leaves out {left_out[-1]}.")
             return None
 
-    bars = Bars.largest(importance.columns, importance.mean, importance.std, _MOST_BARS)
+    bars = Bars.largest(importance.columns, importance.mean, importance.std)
     held_out = part("the errors", lambda: _held_out(search, result, trained_on, threads))
     errors = held_out and part("the errors", lambda: mistakes(held_out.outcome, model.target))
     shapley = part("the SHAP summary", lambda: shapley_summary(model, trained_on.matrix, threads))
@@ -88,14 +87,11 @@ def _page(recorder: Recorder, search: Search, result: TuneResult, screen: Screen
     )
     alike = part("the search for look-alike columns", lambda: stand_ins(trained_on, bars.names))
 
-    shares = recorder.option_shares
     return render(
         result=result,
         problem=problem,
-        verdict_in_words=verdict_in_words(result.verdict),
-        decisions=[note for note in problem.notes if note not in problem.warnings],
         pictures=recorder.pictures,
-        option_bars=Bars.largest(list(shares), np.array([*shares.values()]), np.zeros(len(shares)), len(shares)),
+        option_bars=recorder.option_bars,
         best_options={name: asdict(result.options)[name] for name in result.searched},
         importance_bars=bars,
         alike=alike or [],

@@ -8,10 +8,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from gbmtune.config import Config
+from gbmtune.data.sources import as_series, with_target
 from gbmtune.engine.threads import thread_count
+from gbmtune.model import Model
 from gbmtune.recipe import recipe_to_dict
 from gbmtune.recording import Recorder
 from gbmtune.report.result import TuneResult
@@ -25,14 +28,15 @@ from gbmtune.tuning.problem import Problem, load_problem
 from gbmtune.tuning.search import Search
 from gbmtune.tuning.space import distributions
 from gbmtune.tuning.trial import warm_up
-from gbmtune.tuning.workers import Submit, interruptibly, thread_workers
+from gbmtune.tuning.workers import Submit, thread_workers
+from gbmtune.waiting import interruptibly
 
 _RECORD_SECONDS = 0.05  # a generous guess for one trial
 
 
 def tune(
     data: Any = None,
-    target: str | None = None,
+    target: Any = None,
     *,
     config: Config | str | os.PathLike[str] | None = None,
     test_data: Any = None,
@@ -42,10 +46,17 @@ def tune(
 ) -> TuneResult:
     """Tune a model on a file or a frame, record the study in MLflow, and register its final model.
 
-    `settings` are the command line's flags, such as `trials=100`, and any field of GBMOptions to hold fixed.
+    `target` names a column, or holds the values; `test_data` is then a pair of rows and values too.
+    `settings` are the command line's flags: `trials`, `time_budget`, `metric`, `task`, `drop`, `time`, `group`,
+    `weight`, `study` and more, and any field of GBMOptions to hold fixed.
     `scheduler` is a Dask scheduler's address or a `distributed.Client`. The same call continues a stopped study.
     """
     started = time.monotonic()
+    if not isinstance(target, str | int | None):
+        indexes = [str(settings.get(role)) for role in ("weight", "group", "time")]  # each may name a pandas index
+        data, target = with_target(data, target, indexes)
+        if isinstance(test_data, tuple):
+            test_data, _ = with_target(test_data[0], as_series(target, test_data[1]), indexes)
     (path, rows), (test_path, test_rows) = path_or_rows(data), path_or_rows(test_data)
     loaded = Config.load(config, data=path, test_data=test_path, target=target, **settings)
     return run_study(loaded, Screen(quiet), started, scheduler, rows, test_rows)
@@ -55,10 +66,10 @@ def run_study(
     config: Config, screen: Screen, started: float, scheduler: Any = None, rows: Any = None, test_rows: Any = None
 ) -> TuneResult:
     deadline = started + (config.time_budget or math.inf) - config.final.reserve_seconds
-    problem = prepare_problem(config, screen, rows, test_rows)
+    problem, store = prepare_problem(config, screen, rows, test_rows), Store.current()
     with ExitStack() as workers:
         submit = workers.enter_context(start_workers(problem, scheduler))  # may refuse, so nothing is written before
-        with Recorder.open(Store.current(), problem, screen) as recorder:
+        with Recorder.open(store, problem, screen) as recorder:
             search = Search(problem, *recorder.history())
             with workers:
                 _run_trials(search, submit, recorder, screen, deadline)
@@ -74,7 +85,7 @@ def run_study(
     screen.say("")
     if report:
         screen.say(f"Report:  {report}")
-    screen.say(f"Browse:  {recorder.link() or f'gbmtune ui --study {problem.name}'}")
+    screen.say(f"Browse:  {recorder.link() or f'{store.shell_prefix}gbmtune ui --study {problem.name}'}")
     screen.say(f'Reload:  gbmtune.load_best("{problem.name}").predict(table)')
     return result
 
@@ -86,11 +97,14 @@ def path_or_rows(data: Any) -> tuple[Any, Any]:
 
 def prepare_problem(config: Config, screen: Screen, rows: Any = None, test_rows: Any = None) -> Problem:
     """Read, split and check everything, and tell the user what was decided. Nothing is written."""
+    problem = interruptibly(lambda: load_problem(config, rows, test_rows))
+    if rows is None and config.data is None:
+        screen.say(f"No table was named, so this is the bundled demo, {config.demo}.")
+    screen.say(f"Study {problem.name}: {problem.description}")
+    for line in [*problem.table.decisions, *(f"Warning: {warning}" for warning in problem.table.warnings)]:
+        screen.say(line)
     if not engine_is_cached():
         screen.say("Compiling the engine. This happens once, and takes a few seconds.")
-    problem = interruptibly(lambda: load_problem(config, rows, test_rows))
-    for line in [f"Study {problem.name}: {problem.description}", *problem.notes]:
-        screen.say(line)
     interruptibly(lambda: warm_up(problem.bench, config.trial_options(0, {})))
     return problem
 
@@ -114,7 +128,7 @@ def _run_trials(search: Search, submit: Submit, recorder: Recorder, screen: Scre
     if search.trials:
         screen.say(f"Continuing: {len(search.trials)} of {search.total} trials are done.")
     metric, threads = search.problem.metric.name, thread_count(search.problem.config.threads)
-    with screen.progress(search.total) as show:
+    with screen.progress(len(search.trials), search.total) as show:
         for result in search.run(submit):
             if result is not None:
                 recorder.add_trial(result, is_candidate=result.trial.number in search.fits)
@@ -131,7 +145,10 @@ def _run_trials(search: Search, submit: Submit, recorder: Recorder, screen: Scre
 
 def _result(search: Search, final: Finish) -> TuneResult:
     config, best = search.problem.config, search.candidates[0]
-    searched = list(distributions(config))
+    searched, warnings = (
+        list(distributions(config)),
+        [*search.problem.table.warnings, *_below_zero(search, final.model)],
+    )
     rows = []
     for _, trial in sorted(search.trials.items()):
         options = asdict(config.trial_options(trial.number, trial.changes))
@@ -143,11 +160,22 @@ def _result(search: Search, final: Finish) -> TuneResult:
         options=search.options(best),
         searched=searched,
         best_trial=best,
-        importance=search.fits[best.number].importance,
+        starts=len(config.starts),
+        importance=search.fits[best.number].importance.table(),
         blend={each.trial.number: each.weight for each in final.recipe},
         refitted=final.refitted,
         verdict=final.verdict,
         test_scores=final.test_scores,
         trials=pl.DataFrame(rows, infer_schema_length=None, strict=False),
-        notes=search.problem.notes,
+        notes=[*search.problem.table.decisions, *warnings],
+        warnings=warnings,
     )
+
+
+def _below_zero(search: Search, model: Model) -> list[str]:
+    """A warning if a target such as a count is often predicted to be negative."""
+    if model.classes is not None or search.problem.truth.y.min() < 0:
+        return []
+    share = np.mean(model.loss.link(search.fits[search.candidates[0].number].oof) < 0)
+    advice = "though the target never is. The poisson and tweedie losses keep them above it."
+    return [f"{share:.0%} of the validation rows' predictions are below 0, {advice}"] if share > 0.01 else []

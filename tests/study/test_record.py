@@ -58,7 +58,7 @@ def test_a_trials_model_has_its_logged_score(tuned):
 def test_the_parent_describes_the_study(tuned):
     (parent,), _ = runs()
     assert parent.info.status == "FINISHED"
-    assert parent.data.params["data.fingerprint"] == problem().fingerprint
+    assert parent.data.params["data.fingerprint"] == problem().table.fingerprint
     assert {"version.gbmtune", "version.mlflow", "verdict", "best.tree_depth"} <= parent.data.tags.keys()
     metrics = parent.data.metrics
     assert (metrics["trials"], metrics["score"], metrics["test_rmse"]) == (

@@ -6,10 +6,11 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
+import gbmtune
 from gbmtune.cli.predict import predict
 from gbmtune.cli.refit import refit
 from gbmtune.cli.studies import studies
@@ -29,10 +30,22 @@ def application(*commands: Callable[..., None]) -> typer.Typer:
     """A single command needs no name."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     if len(commands) > 1:
-        app.info.help = "Tune gradient-boosted trees on a table with Optuna, and record every trial in MLflow."
+        app.callback(help=gbmtune.__doc__)(_shared_flags)
     for command in commands:
         app.command()(command)
     return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gbmtune {gbmtune.__version__}")
+        raise typer.Exit
+
+
+def _shared_flags(
+    _: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    pass
 
 
 def run(*commands: Callable[..., None]) -> NoReturn:

@@ -1,48 +1,49 @@
 """`gbmtune predict`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-import gbmtune
-from gbmtune.cli.flags import Study, Threads, column_names, with_read_options
+from gbmtune.cli.flags import Study, Threads, column_names, flag, with_read_options
 from gbmtune.errors import InputError
+from gbmtune.tracking.tags import BEST
 
 
 @with_read_options
 def predict(
     file: Annotated[Path, typer.Argument(help="The rows to predict.", metavar="FILE", show_default=False)],
-    output: Annotated[
-        Path | None, typer.Option(help="A .csv, .tsv, .parquet or .jsonl file. Default: print CSV.", metavar="FILE")
-    ] = None,
-    keep: Annotated[
-        list[str] | None, typer.Option("--keep", "--id", help="Columns to copy to the output.", metavar="A,B")
-    ] = None,
+    output: Annotated[Path | None, flag("A .csv, .tsv, .parquet or .jsonl file. Default: print CSV.", "FILE")] = None,
+    keep: Annotated[list[str] | None, flag("Columns to copy to the output.", "A,B")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each column's SHAP value.")] = False,
-    interval: Annotated[
-        float | None, typer.Option(help="Add bounds with this coverage, such as 0.9.", metavar="SHARE")
-    ] = None,
+    interval: Annotated[float | None, flag("Add bounds with this coverage, such as 0.9.", "SHARE")] = None,
     study: Study = None,
-    alias: Annotated[str, typer.Option(help="Which of its models: best, refit or so-far.")] = "best",
-    trial: Annotated[int | None, typer.Option(help="Use this trial's model.", metavar="N")] = None,
-    model: Annotated[Path | None, typer.Option(help="A saved model, in place of a study's.", metavar="FILE")] = None,
+    alias: Annotated[str, flag("Which of its models: best (the default), refit or so-far.", "NAME")] = BEST,
+    trial: Annotated[int | None, flag("Use this trial's model.", "N")] = None,
+    model: Annotated[Path | None, flag("A saved model, in place of a study's.", "FILE")] = None,
     threads: Threads = None,
     **flags: Any,
 ) -> None:
-    """Predict every row of a file, in order. The file may be larger than memory."""
+    """Predict every row of a file, which may be larger than memory."""
     from gbmtune.data.reading import Reading, ReadOptions
     from gbmtune.data.stream import encoded_batches
     from gbmtune.data.write import beside, write_batches
+    from gbmtune.model import load_model
     from gbmtune.outputs import predictions
+    from gbmtune.tracking.best import load_described
 
     reading = Reading(ReadOptions(**{name: value for name, value in flags.items() if value is not None}))
     for source in (file, model):
         if output and source and output.exists() and source.exists() and output.samefile(source):
             raise InputError(f"The output {str(output)!r} is also an input, which would be lost. Name another file.")
-    if model and (study or trial is not None or alias != "best"):
+    if model and (study or trial is not None or alias != BEST):
         raise InputError("--model names a file, so it cannot go with --study, --alias or --trial.")
-    loaded = gbmtune.load_model(model) if model else gbmtune.load_best(study, alias=alias, trial=trial)
+    if model:
+        loaded = load_model(model)
+    else:
+        loaded, which = load_described(study, alias, trial)
+        print(f"Model: {which}", file=sys.stderr)
 
     as_text = output is None or output.suffix.lower() not in (".parquet", ".jsonl", ".ndjson")
     batches = (

@@ -8,7 +8,7 @@ _HEADINGS = ["Study", "Data", "Target", "State", "Trials", "Metric", "Validation
 
 
 def studies() -> None:
-    """List the studies with their data, state and best score, the latest first."""
+    """List the studies and their scores, the latest first."""
     from rich.cells import cell_len, set_cell_size
 
     from gbmtune.tracking.listing import list_studies

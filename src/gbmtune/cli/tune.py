@@ -1,21 +1,27 @@
 """`gbmtune tune`. A flag that is not given leaves the config's value."""
 
-import time
 from pathlib import Path
+from time import monotonic
 from typing import Annotated, Any
 
 import typer
 import yaml
 
 from gbmtune.cli.flags import Threads, column_names, flag, with_read_options
+from gbmtune.config_files import read_config
 from gbmtune.errors import InputError
+
+_NOT_SETTINGS = {"file", "config", "kind", "option", "loss", "scheduler", "quiet"}
+_TRIALS = read_config("default")["trials"]
 
 
 @with_read_options
 def tune(
+    context: typer.Context,
+    file: Annotated[Path | None, typer.Argument(help="The table, as --data.", metavar="FILE")] = None,
     data: Annotated[Path | None, flag("The table. Default: a sample of diamonds.", "FILE")] = None,
     target: Annotated[str | None, flag("The column to predict.", "COLUMN")] = None,
-    trials: Annotated[int | None, flag("The study's total; a larger number extends it.", "N")] = None,
+    trials: Annotated[int | None, flag(f"The study's total; more extends it. Default: {_TRIALS}.", "N")] = None,
     time_budget: Annotated[float | None, flag("Finish the whole command within this time.", "SECONDS")] = None,
     study: Annotated[str | None, flag("The study's name. Default: FILE-TARGET.", "NAME")] = None,
     config: Annotated[str | None, flag("A YAML file, or a bundled one: default, basic, sine.", "FILE")] = None,
@@ -26,55 +32,43 @@ def tune(
     metric: Annotated[str | None, flag("What the study optimises, such as mae, r2, auc or f1.", "NAME")] = None,
     positive: Annotated[str | None, flag("The positive class. Default: the rarer.", "LABEL")] = None,
     weight: Annotated[str | None, flag("The column of row weights.", "COLUMN")] = None,
-    option: Annotated[list[str] | None, flag("Hold a model option fixed, as in quantile=0.9.", "NAME=VALUE")] = None,
+    option: Annotated[list[str] | None, flag("Hold a model option fixed, as in tree_depth=6.", "NAME=VALUE")] = None,
     test_fraction: Annotated[float | None, flag("The share set aside for the test; 0 for none.", "SHARE")] = None,
     test_data: Annotated[Path | None, flag("Test rows, in place of a share.", "FILE")] = None,
     folds: Annotated[int | None, flag("Folds; 1 is a holdout. Default: by the table's size.", "N")] = None,
     group: Annotated[str | None, flag("Keep rows that share this column's value together.", "COLUMN")] = None,
-    time_column: Annotated[
-        str | None, typer.Option("--time", help="Always validate and test on later rows.", metavar="COLUMN")
-    ] = None,
+    time: Annotated[str | None, flag("Always validate and test on later rows.", "COLUMN")] = None,
     single: Annotated[bool, typer.Option("--single", help="Keep one model, the fastest to serve: no blend.")] = False,
     seed: Annotated[int | None, flag("Fixes the splits, the search and the trees.", "N")] = None,
     threads: Threads = None,
     scheduler: Annotated[str | None, flag("Run the trials on this Dask scheduler's workers.", "ADDRESS")] = None,
     lag: Annotated[int | None, flag("The most trials at once; raise it for a cluster.", "N")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print errors only.")] = False,
-    **read_options: Any,
+    **_: Any,
 ) -> None:
-    """Tune a model on a table, and record the study in MLflow. The same command continues a stopped study."""
-    started = time.monotonic()
-    from gbmtune.config import Config
-    from gbmtune.report.screen import Screen
+    """Tune a model on a table, and record the study in MLflow.
 
-    settings = Config.load(
-        config,
-        data=data,
-        target=target,
-        trials=trials,
-        time_budget=time_budget,
-        study=study,
-        drop=None if drop is None else column_names(drop),
-        kinds=_pairs("--kind", kind) or None,
-        task=task,
-        metric=metric,
-        positive=positive,
-        weight=weight,
-        options=_options(option) | ({"loss": loss} if loss else {}),
-        test_fraction=test_fraction,
-        test_data=test_data,
-        folds=folds,
-        group=group,
-        time=time_column,
-        single=single,
-        seed=seed,
-        threads=threads,
-        lag=lag,
-        **read_options,
-    )
+    The same command continues a stopped study.
+    """
+    started = monotonic()
+    if file and data:
+        raise InputError(f"The table is named twice, as {str(file)!r} and with --data.")
+    from gbmtune.config import Config
+
+    # Most flags are settings of the same name.
+    settings = {name: value for name, value in context.params.items() if name not in _NOT_SETTINGS}
+    settings |= {
+        "data": file or data,
+        "drop": None if drop is None else column_names(drop),
+        "kinds": _pairs("--kind", kind) or None,
+        "options": _options(option) | ({"loss": loss} if loss else {}),
+    }
+    loaded = Config.load(config, **settings)
+
+    from gbmtune.report.screen import Screen
     from gbmtune.workflow import run_study
 
-    run_study(settings, Screen(quiet), started, scheduler)
+    run_study(loaded, Screen(quiet), started, scheduler)
 
 
 def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:

@@ -11,7 +11,7 @@ def ui(
     study: Study = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The first port to try.")] = 5000,
 ) -> None:
-    """Start MLflow's UI on this machine only, and print the link to a study."""
+    """Start MLflow's UI on this machine only, and link to a study."""
     from gbmtune.tracking.ui import serving
 
     with serving(study, port) as (link, server):

@@ -16,7 +16,7 @@ from gbmtune.data.reading import Reading, ReadOptions
 from gbmtune.data.roles import Roles
 from gbmtune.data.schema import FLOATS, Schema
 from gbmtune.data.settle import named_columns, settle
-from gbmtune.data.sources import as_array, as_series
+from gbmtune.data.sources import as_array, as_series, check_length
 from gbmtune.data.splits import group_codes, time_ranks
 from gbmtune.data.target import Target, learn_target
 from gbmtune.data.words import as_coded
@@ -57,14 +57,14 @@ def make_datasets(
     array = as_array(rows)
     has_roles = roles.drop or roles.kinds or roles.settled or len(named_columns(roles)) > 1
     if labels is not None and not has_roles and (matrix := _as_floats(array)) is not None:
-        _check_length(labels, len(matrix), "target")
+        check_length(labels, len(matrix), "target")
         schema = Schema(tuple(Column(name, "number") for name in positional_names(matrix.shape[1])), positional=True)
         target, encoded = learn_target(labels, roles, reading, verbatim=True)
         train = _labelled_only(Dataset(schema, target, matrix, encoded, _weights(weights, len(matrix), reading)))
     else:
         table = filled_columns(rows if array is None else array, reading, named_columns(roles))
         if labels is not None:
-            _check_length(labels, height_of(table), "target")
+            check_length(labels, height_of(table), "target")
         if roles.settled is None:
             table, roles, encoded = settle(table, roles, reading, labels)
         else:
@@ -103,7 +103,7 @@ def dataset_for(
         if weights is None and weight is not None:
             weights = table[find_columns([weight], table.columns, "the weight", schema.names)[0]]
     labels = as_series(target.name, y)
-    _check_length(labels, len(matrix), "target")
+    check_length(labels, len(matrix), "target")
     encoded = target.encode(labels, reading)
     dataset = _labelled_only(Dataset(schema, target, matrix, encoded, _weights(weights, len(matrix), reading), groups))
     reading.warn()
@@ -150,16 +150,11 @@ def _as_floats(array: np.ndarray | None) -> np.ndarray | None:
     return array if array.dtype in FLOATS else array.astype(np.float64)
 
 
-def _check_length(values: pl.Series, rows: int, what: str) -> None:
-    if len(values) != rows:
-        raise InputError(f"There are {rows:,} rows, but {len(values):,} values for the {what}.")
-
-
 def _weights(source: Any, rows: int, reading: Reading) -> np.ndarray | None:
     if source is None:
         return None
     values = source if isinstance(source, pl.Series) else as_series("weight", source)
-    _check_length(values, rows, "weight")
+    check_length(values, rows, "weight")
     return Column(values.name, "number").parse(values, reading).cast(pl.Float64).to_numpy()
 
 

@@ -1,6 +1,5 @@
 """Column names: making them unique, and finding the one that a user means."""
 
-import difflib
 import re
 import unicodedata
 from collections import Counter
@@ -9,6 +8,7 @@ from collections.abc import Collection, Sequence
 from gbmtune.data.limits import check_width
 from gbmtune.data.reading import ReadOptions, how_to_set
 from gbmtune.errors import InputError
+from gbmtune.spelling import did_you_mean
 
 UNNAMED = "Unnamed: "  # as pandas calls them, so that its frames fit a model trained on the file
 
@@ -63,9 +63,8 @@ def find_columns(wanted: Sequence[str], present: Sequence[str], what: str, other
     found = [[name] if name in exact else spare.pop(_loose(name), []) for name in wanted]
     absent = [name for name, candidates in zip(wanted, found, strict=True) if len(candidates) != 1]
     if absent:
-        close = difflib.get_close_matches(absent[0], exact.difference(wanted, others), n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"Its columns are {listed(present, 12)}."
-        raise InputError(f"The table has no column {listed(absent)} ({what}). {hint}")
+        hint = did_you_mean(absent[0], exact.difference(wanted, others)) or f" Its columns are {listed(present, 30)}."
+        raise InputError(f"The table has no column {listed(absent)} ({what}).{hint}")
     return [candidates[0] for candidates in found]
 
 

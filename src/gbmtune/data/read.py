@@ -14,6 +14,7 @@ from gbmtune.data.names import UNNAMED
 from gbmtune.data.reading import Reading, ReadOptions
 from gbmtune.data.sources import is_pandas_frame, pandas_columns, raw_table
 from gbmtune.errors import InputError
+from gbmtune.spelling import unknown_option
 
 
 def read_table(path: str | os.PathLike[str], **read_options: Any) -> pl.DataFrame:
@@ -21,7 +22,7 @@ def read_table(path: str | os.PathLike[str], **read_options: Any) -> pl.DataFram
     known = [field.name for field in fields(ReadOptions)]
     for name in read_options:
         if name not in known:
-            raise InputError(f"Unknown option {name!r}. The options are: {', '.join(known)}.")
+            raise InputError(unknown_option(name, known))
     return as_table(path, ReadOptions(**read_options))
 
 

@@ -10,8 +10,8 @@ import polars as pl
 
 from gbmtune.data.coded import as_frame
 from gbmtune.data.columns import Column
-from gbmtune.data.dataset import check_weights, make_datasets
-from gbmtune.data.leaks import suspicious_columns
+from gbmtune.data.dataset import check_weights
+from gbmtune.data.doubts import doubts
 from gbmtune.data.read import filled_columns
 from gbmtune.data.reading import Reading, ReadOptions
 from gbmtune.data.roles import Roles
@@ -19,15 +19,13 @@ from gbmtune.data.schema import Schema
 from gbmtune.data.settle import named_columns, settle
 from gbmtune.data.splits import time_ranks
 
-_LEAK_CELLS = 400_000  # rows times columns in the sample that is searched for leaks
-
 
 @dataclass(frozen=True)
 class StudyTable:
     table: pl.DataFrame  # the rows that have a target, with their inputs parsed
     roles: Roles  # settled: pass these with any part of the table
     decisions: tuple[str, ...]  # for the user: what the target and the columns were taken for
-    warnings: tuple[str, ...]  # for the user: rows and values that were not used, and possible leaks
+    warnings: tuple[str, ...]  # for the user: rows and values that were not used, and doubts about the job
     fingerprint: str  # of the names, kinds and values in use, whatever file or library held them
 
     @property
@@ -36,7 +34,7 @@ class StudyTable:
 
 
 def load_labelled(source: Any, roles: Roles, read_options: ReadOptions | None = None) -> StudyTable:
-    reading = Reading(read_options or ReadOptions())
+    reading, task_was_given = Reading(read_options or ReadOptions()), roles.task is not None
     columns, roles, y = settle(filled_columns(source, reading, named_columns(roles)), roles, reading)
     table = as_frame(columns.values())
     assert roles.settled is not None
@@ -50,16 +48,11 @@ def load_labelled(source: Any, roles: Roles, read_options: ReadOptions | None = 
             table, y = table.filter(weights > 0), y[weights > 0]
     time_ranks(table, roles)  # refuses a bad time column now, not at the first split
 
-    size = min(table.height, int(np.clip(_LEAK_CELLS // table.width, 1000, 20_000)))
-    sample = table[np.random.default_rng(0).choice(table.height, size, replace=False)]
-    unweighted = Roles(roles.target, settled=roles.settled)
-    for name in suspicious_columns(make_datasets(sample, None, unweighted)[0]):
-        reading.notes.append(
-            f"Column {name!r} alone predicts the target almost perfectly. If it is not known at prediction, drop it."
-        )
-    schema = Schema(roles.settled.columns)
-    decisions = (roles.settled.target.describe(), *schema.describe())
-    return StudyTable(table, roles, decisions, tuple(reading.notes), _fingerprint(table, roles, schema, y))
+    schema, target = Schema(roles.settled.columns), roles.settled.target
+    share = "" if target.positive is None else f", in {np.mean(y == target.positive):.1%} of the rows"
+    decisions = (target.describe() + share, *schema.describe())
+    warnings = (*reading.notes, *doubts(table, roles, y, task_was_given))
+    return StudyTable(table, roles, decisions, warnings, _fingerprint(table, roles, schema, y))
 
 
 def _fingerprint(table: pl.DataFrame, roles: Roles, schema: Schema, y: np.ndarray) -> str:

@@ -94,24 +94,6 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Bars:
-    """Values from left to right, each with a whisker of its spread."""
-
-    names: list[str]
-    values: np.ndarray
-    spreads: np.ndarray
-    axis: Axis
-
-    @classmethod
-    def largest(cls, names: Sequence[str], values: np.ndarray, spreads: np.ndarray, most: int) -> Self:
-        values, spreads = (np.nan_to_num(each, posinf=0, neginf=0) for each in (values, spreads))
-        order = np.argsort(-values, kind="stable")[:most]
-        values, spreads = values[order], spreads[order]
-        axis = Axis("", float((values - spreads).min(initial=0)), float((values + spreads).max(initial=0)) or 1, [])
-        return cls([names[at] for at in order], values, spreads, axis)
-
-
-@dataclass(frozen=True)
 class Heat:
     """A table whose cells are shaded."""
 

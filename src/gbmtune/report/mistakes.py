@@ -35,7 +35,8 @@ def mistakes(outcome: Outcome, target: Target) -> Mistakes:
     np.fill_diagonal(counts, 0)
     worst = zip(*np.divmod(np.argsort(-counts.ravel(), kind="stable")[:_MOST_MIXUPS], classes), strict=True)
     mixups = [(names[a], names[b], int(counts[a, b])) for a, b in worst if counts[a, b] and classes > 2]
-    return Mistakes([_roc(outcome, target), _calibration(outcome, target)], confusion, mixups)
+    charts = [_roc(outcome, target), *_precision_and_recall(outcome, target), _calibration(outcome, target)]
+    return Mistakes(charts, confusion, mixups)
 
 
 def _regression_charts(outcome: Outcome) -> list[Chart]:
@@ -79,6 +80,27 @@ def _roc(outcome: Outcome, target: Target) -> Chart:
     for at, (area, name, _, _) in enumerate(curves[:_NAMED_CURVES]):
         chart.draw("line", rates, heights[at], f"c{at}", f"{name}: AUC {area:.3f}")
     return chart
+
+
+def _precision_and_recall(outcome: Outcome, target: Target) -> list[Chart]:
+    """For two classes. Where one is rare, this shows the false alarms that ROC hides."""
+    if target.positive is None or not outcome.rankings[0][1][-1]:
+        return []
+    (_, hits, alarms), name = outcome.rankings[0], target.spellings[target.positive]
+    steps = np.unique(hits.searchsorted(np.linspace(0, 1, _CURVE_POINTS)[1:] * hits[-1]).clip(max=len(hits) - 1))
+    x, y = (Axis.over(title, [0, 1], percent=True) for title in ("recall", "precision"))
+    is_actual, is_said = outcome.y == target.positive, outcome.decisions == target.positive
+    base, right = outcome.mean(is_actual), outcome.mean(is_actual & is_said)
+    chart = Chart("Precision and recall", x, y, f"Of {name}, at every threshold. The dashed line is chance.")
+    chart.draw("dashes", [0, 1], [base, base], "ink").draw(
+        "line", hits[steps] / hits[-1], (hits / (hits + alarms))[steps]
+    )
+    if right:
+        recall, precision = right / base, right / outcome.mean(is_said)
+        chart.draw(
+            "points", [recall], [precision], "c1", f"as it predicts: precision {precision:.0%}, recall {recall:.0%}"
+        )
+    return [chart]
 
 
 def _calibration(outcome: Outcome, target: Target) -> Chart:

@@ -1,18 +1,17 @@
 """What a finished study returns, and its summary in words."""
 
-from dataclasses import asdict, dataclass, field
+import math
+from dataclasses import asdict, dataclass
 
-import numpy as np
 import polars as pl
 
 from gbmtune.evaluation import Verdict
-from gbmtune.explain import Importance
 from gbmtune.model import Model
 from gbmtune.options import GBMOptions
 from gbmtune.records import CONSTANT, UNTUNED, Trial
 from gbmtune.report.text import number, printable
 
-_LEADING_COLUMNS = 5
+_LEADING_COLUMNS, _MOST_WARNINGS = 5, 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,13 +21,15 @@ class TuneResult:
     options: GBMOptions  # the best trial's
     searched: list[str]  # the names of the options that were searched
     best_trial: Trial
-    importance: Importance  # the best trial's
+    starts: int  # how many of the first trials are starting points, which the sampler did not choose
+    importance: pl.DataFrame  # the best trial's, as `permutation_importance` gives it
     blend: dict[int, float]  # the final model's trials, by number, with their weights
     refitted: bool
     verdict: Verdict | None  # None without test rows
     test_scores: dict[str, float]
     trials: pl.DataFrame  # one row for each trial: its state, score and searched options
-    notes: list[str] = field(default_factory=list)  # on the data
+    notes: list[str]  # on the data: what was decided, and then the warnings
+    warnings: list[str]
     run_id: str = ""
     version: str = ""  # of the registered model
 
@@ -39,40 +40,62 @@ class TuneResult:
     def __repr__(self) -> str:
         return "\n".join(self.summary())
 
-    def summary(self) -> list[str]:
-        best, options = self.best_trial, asdict(self.options)
-        states = self.trials["state"].to_list()
-        others = [f"{states.count(state)} {state}" for state in ("pruned", "failed") if state in states]
-        folds = len(best.fold_scores)
-        rows = {
-            "Trials": f"{len(states)}{f' ({_listed(others)})' if others else ''}; the best is trial {best.number}",
-            "Best options": _listed([f"{name}={number(options[name], 3)}" for name in self.searched]),
-            "Best round": _listed([str(each) for each in best.best_rounds]) + (" (by fold)" if folds > 1 else ""),
-            "Validation": f"{self.model.metric} {number(best.score)} ({f'{folds} folds' if folds > 1 else 'holdout'})",
-            "Final model": self._final_model(),
-            **(_test_rows(self.verdict) if self.verdict else {}),
-            "Verdict": verdict_in_words(self.verdict),
-            "Leading columns": self._leading_columns(),
-        }
-        return [f"{name:<16} {text}" for name, text in rows.items() if text]
+    @property
+    def conclusion(self) -> str:
+        """The verdict, which credits the search only if one of its trials is in the final model."""
+        if max(self.blend) < self.starts:
+            return verdict_in_words(self.verdict, "Blending the starting points, not the search,")
+        return verdict_in_words(self.verdict, "Tuning and blending" if len(self.blend) > 1 else "Tuning")
 
-    def _final_model(self) -> str:
+    @property
+    def final_model(self) -> str:
         if len(self.blend) > 1:
-            members = _listed([f"{trial} ({weight:.0%})" for trial, weight in self.blend.items()])
+            members = ", ".join(f"{trial} ({weight:.0%})" for trial, weight in self.blend.items())
             return f"a blend of trials {members}, refitted"
         return f"trial {next(iter(self.blend))}, {'refitted' if self.refitted else 'as it was validated'}"
 
-    def _leading_columns(self) -> str:
-        mean = self.importance.mean
-        leading = [index for index in np.argsort(-mean, kind="stable")[:_LEADING_COLUMNS] if mean[index] > 0]
-        return _listed([printable(self.importance.columns[index], 40) for index in leading])
+    def summary(self) -> list[str]:
+        best, options, model = self.best_trial, asdict(self.options), self.model
+        folds, leading = len(best.fold_scores), self.importance.filter(pl.col("importance") > 0)[:_LEADING_COLUMNS]
+        rows = [
+            ("Trials", self._trials()),
+            ("Best options", ", ".join(f"{name}={number(options[name], 3)}" for name in self.searched)),
+            ("Best round", ", ".join(map(str, best.best_rounds)) + (" (by fold)" if folds > 1 else "")),
+            ("Validation", f"{model.metric} {number(best.score)} ({f'{folds} folds' if folds > 1 else 'holdout'})"),
+            ("Final model", self.final_model),
+            ("Threshold", "" if model.threshold is None else f"positive above a probability of {model.threshold:.3g}"),
+            *(self._test_rows(self.verdict) if self.verdict else []),
+            ("Verdict", self.conclusion),
+            ("Leading columns", ", ".join(printable(name, 40) for name in leading["column"])),
+            *(("Warning", printable(warning)) for warning in self.warnings[-_MOST_WARNINGS:]),
+        ]
+        return [f"{name:<16} {text}" for name, text in rows if text]
+
+    def _trials(self) -> str:
+        states, starts = self.trials["state"].to_list(), min(self.starts, len(self.trials))
+        counts = {f"fixed starting point{'s' * (starts > 1)}": starts}
+        counts |= {state: states.count(state) for state in ("pruned", "failed")}
+        kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+        return f"{len(states)}{f' ({kinds})' if kinds else ''}; the best is trial {self.best_trial.number}"
+
+    def _test_rows(self, verdict: Verdict) -> list[tuple[str, str]]:
+        names = {UNTUNED: "best starting point", CONSTANT: "constant"}
+        interval = f"95% interval {number(verdict.low)} to {number(verdict.high)}"
+        others = [f"{name} {number(score, 4)}" for name, score in self.test_scores.items() if name != verdict.metric]
+        return [
+            ("Test", f"{verdict.metric} {number(verdict.score)} ({interval}); {', '.join(others)}"),
+            (
+                "Test baselines",
+                ", ".join(f"{names[key]} {number(each.score)}" for key, each in verdict.baselines.items()),
+            ),
+        ]
 
 
-def verdict_in_words(verdict: Verdict | None) -> str:
-    """A gain counts only if its whole 95% interval is above zero."""
+def verdict_in_words(verdict: Verdict | None, cause: str = "Tuning") -> str:
+    """A gain counts only if its whole 95% interval is above zero. `cause` is what set the final model apart."""
     if verdict is None:
         return "None, as no test rows were set aside. The validation score chose the winner, so it flatters it."
-    if verdict.baselines[CONSTANT].gain_low == -np.inf:
+    if verdict.baselines[CONSTANT].gain_low == -math.inf:
         return "The test rows can show no skill and no gain: they are one row, one group, or all of one target value."
     if verdict.baselines[CONSTANT].gain_low <= 0:
         return "The model shows no skill: it is not clearly better than a constant. There is no gain from tuning."
@@ -80,20 +103,7 @@ def verdict_in_words(verdict: Verdict | None) -> str:
     if (untuned := verdict.baselines.get(UNTUNED)) is None:
         return skill
     if untuned.gain_low > 0:
-        return f"{skill} Tuning helped: it clearly beats the best starting point too."
+        return f"{skill} {cause} helped: it clearly beats the best starting point too."
     if untuned.gain_high < 0:
-        return f"{skill} Tuning did harm: the best starting point does better on the test rows."
+        return f"{skill} {cause} did harm: the best starting point does better on the test rows."
     return f"{skill} Tuning brought no clear gain over the best starting point."
-
-
-def _test_rows(verdict: Verdict) -> dict[str, str]:
-    names = {UNTUNED: "best starting point", CONSTANT: "constant"}
-    interval = f"95% interval {number(verdict.low)} to {number(verdict.high)}"
-    return {
-        "Test": f"{verdict.metric} {number(verdict.score)} ({interval})",
-        "Test baselines": _listed([f"{names[name]} {number(each.score)}" for name, each in verdict.baselines.items()]),
-    }
-
-
-def _listed(items: list[str]) -> str:
-    return ", ".join(items)

@@ -23,23 +23,23 @@ class Screen:
         self._console.print(printable(line))
 
     @contextmanager
-    def progress(self, total: int) -> Iterator[Callable[[int, str], None]]:
+    def progress(self, done: int, total: int) -> Iterator[Callable[[int, str], None]]:
         """Gives a function to call with the number of trials done and a remark."""
-        if not self._console.is_terminal:
+        if not self._console.file.isatty():  # a notebook claims to be a terminal, but does not move the cursor
             yield self._progress_lines(total)
             return
         columns = "Trials", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
         with Progress(*columns, console=self._console, refresh_per_second=3, transient=True) as bar:
-            task = bar.add_task("", total=total)
+            task = bar.add_task("", total=total, completed=done)
             yield lambda done, remark: bar.update(task, completed=done, description=remark)
 
     def _progress_lines(self, total: int) -> Callable[[int, str], None]:
-        last = time.monotonic()
+        last, shown = time.monotonic(), 0
 
         def show(done: int, remark: str) -> None:
-            nonlocal last
-            if time.monotonic() - last >= _LINE_SECONDS:
-                last = time.monotonic()
+            nonlocal last, shown
+            if time.monotonic() - last >= _LINE_SECONDS and done > shown:
+                last, shown = time.monotonic(), done
                 self.say(f"{done}/{total} trials  {remark}")
 
         return show

@@ -1,97 +1,34 @@
-"""Finding a study's model and loading it."""
+"""Loading a study's model."""
 
-import json
-import warnings
-from functools import partial
-from typing import Any
+import sqlite3
+from contextlib import suppress
 
-from mlflow import MlflowClient
-from mlflow.entities import Run
-from mlflow.exceptions import MlflowException
-
-from gbmtune.errors import ModelFileError, StoreError
-from gbmtune.model import Model
-from gbmtune.records import Trial
-from gbmtune.tracking import artifacts, flavor, models, queries, tags
+from gbmtune.errors import ModelFileError
+from gbmtune.model import Model, load_model
+from gbmtune.tracking import database, tags
 from gbmtune.tracking.store import Store
 
-SO_FAR = "so-far"
 
-
-def load_best(study: str | None = None, *, alias: str = "best", trial: int | None = None) -> Model:
+def load_best(study: str | None = None, *, alias: str = tags.BEST, trial: int | None = None) -> Model:
     """The study's final model; without a name, that of the study that finished last.
 
     `alias="refit"` gives the model that `gbmtune refit` made, `alias="so-far"` that of the best trial of a study that
     is running or was stopped, and `trial` that of one trial. A study that has never finished gives its best trial so
     far, with a warning.
     """
+    return load_described(study, alias, trial)[0]
+
+
+def load_described(study: str | None, alias: str, trial: int | None) -> tuple[Model, str]:
+    """The model, and which one it is. The usual case is answered without MLflow, whose import takes over a second."""
     store = Store.current()
-    with store.open() as client:
-        study = study or latest_study(client, store)
-        if trial is None and (version := models.aliased_version(client, study, alias)):
-            location, what = str(version.source), f"Version {version.version} of {study!r}"
-        else:
-            run = _trial_run(client, store, study, alias, trial)
-            location, what = trial_model_location(client, run), f"Trial {run.data.tags[tags.NUMBER]} of {study!r}"
-            if trial is None and alias != SO_FAR:
-                warnings.warn(f"{what} is the best so far; the study has not finished.", stacklevel=2)
-        try:
-            return Model.from_bytes(artifacts.download(client, location, flavor.MODEL_FILE), "Its model file")
-        except (ModelFileError, MlflowException, OSError) as error:
-            cause = error if isinstance(error, ModelFileError) else "Its model file cannot be fetched."
-            advice = " Run the study's command again to rebuild it." if trial is None else ""
-            raise ModelFileError(f"{what} cannot be loaded. {cause}{advice}") from None
+    if trial is None and store.database and store.artifacts and store.database.exists():
+        with suppress(sqlite3.Error, ModelFileError):  # the long way round says what is wrong
+            database.relocate(store.database, store.artifacts)
+            if found := database.aliased(store.database, study, alias):
+                name, version, folder = found
+                return load_model(folder / tags.MODEL_FILE), f"Version {version} of {name!r}"
 
+    from gbmtune.tracking.finding import fetch_model
 
-def load_recipe(study: str | None) -> tuple[str, dict[str, Any]]:
-    """The study's name, and how its best model was made."""
-    store = Store.current()
-    with store.open() as client:
-        study = study or latest_study(client, store)
-        if (version := models.aliased_version(client, study, "best")) is None:
-            raise no_such_study(client, store, study, "finished study")
-        return study, json.loads(artifacts.download(client, str(version.source), models.RECIPE_FILE))
-
-
-def latest_study(client: MlflowClient, store: Store) -> str:
-    """The study that finished last or, if none has, the one that started last."""
-    registered = queries.every(partial(client.search_registered_models, f"tags.`{tags.FINISHED}` != ''"))
-    if finished := [(float(model.tags[tags.FINISHED]), model.name) for model in registered if "best" in model.aliases]:
-        return max(finished)[1]
-    if parents := queries.parent_runs(client):
-        return parents[0].data.tags[tags.STUDY]
-    raise StoreError(f"There is no study in {store}. Run `gbmtune tune` first.")
-
-
-def trial_model_location(client: MlflowClient, run: Run) -> str:
-    outputs = client.get_run(run.info.run_id).outputs
-    assert outputs is not None  # a trial is logged with its model
-    return client.get_logged_model(outputs.model_outputs[0].model_id).artifact_location
-
-
-def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial: int | None) -> Run:
-    """That trial of the study, or its best."""
-    if not (parents := [run for run in queries.parent_runs(client, study) if tags.REFIT not in run.data.tags]):
-        raise no_such_study(client, store, study)
-    if alias not in ("best", SO_FAR):
-        raise StoreError(f"The study {study!r} has no model with the alias {alias!r}.")
-    version = models.aliased_version(client, study, alias)
-    latest = max(parents, key=lambda run: float(run.data.tags[tags.HEARTBEAT]))
-    parent = next((run for run in parents if version and run.info.run_id == version.run_id), latest)
-    wanted = f"tags.{tags.STATE} = 'complete'" if trial is None else f"tags.{tags.NUMBER} = '{int(trial)}'"
-    runs = list(queries.trial_runs(client, parent, f"attributes.status = 'FINISHED' AND {wanted}"))
-    if not runs:
-        raise StoreError(f"The study {study!r} has no finished trial{'' if trial is None else f' {trial}'}.")
-    sign = -1 if parent.data.tags[tags.MAXIMIZE] == "True" else 1
-
-    def rank(run: Run) -> tuple[float, int]:
-        record = Trial.from_json(run.data.tags[tags.TRIAL])
-        return sign * (record.score or 0), record.number
-
-    return min(runs, key=rank)
-
-
-def no_such_study(client: MlflowClient, store: Store, study: str, what: str = "study") -> StoreError:
-    names = dict.fromkeys(run.data.tags[tags.STUDY] for run in queries.parent_runs(client))
-    known = f" The latest studies are: {', '.join(list(names)[:10])}." if names else ""
-    return StoreError(f"There is no {what} named {study!r} in {store}.{known}")
+    return fetch_model(store, study, alias, trial)

@@ -1,10 +1,11 @@
-"""The care of a local SQLite database, where MLflow has no call for it."""
+"""The care of a local SQLite database, where MLflow has no call for it or would take long to import."""
 
 import sqlite3
 import uuid
 from contextlib import closing
 from pathlib import Path, PurePosixPath
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlparse
+from urllib.request import url2pathname
 
 from filelock import FileLock
 
@@ -51,6 +52,20 @@ def holds(database: Path, key: str) -> bool:
         if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'tags'").fetchone():
             return False
         return bool(connection.execute("SELECT 1 FROM tags WHERE key = ? AND value = ?", (tags.KEY, key)).fetchone())
+
+
+def aliased(database: Path, study: str | None, alias: str) -> tuple[str, int, Path] | None:
+    """The name, version and local folder of that model of the study or, with no name, of the one that finished last."""
+    query = """
+        SELECT name, version, source FROM registered_model_aliases JOIN model_versions USING (name, version)
+        WHERE alias = :alias AND source LIKE 'file:%' AND name = coalesce(:study, (
+            SELECT name FROM registered_model_tags JOIN registered_model_aliases USING (name)
+            WHERE key = :finished AND alias = :best ORDER BY CAST(value AS REAL) DESC, name DESC
+        ))"""
+    with _connect(database) as connection:
+        given = {"study": study or None, "alias": alias, "finished": tags.FINISHED, "best": tags.BEST}
+        found = connection.execute(query, given).fetchone()
+    return found and (found[0], found[1], Path(url2pathname(urlparse(found[2]).path)))
 
 
 def relocate(database: Path, artifacts: Path) -> None:

@@ -14,8 +14,7 @@ from gbmtune.errors import InputError
 from gbmtune.model import Model, load_model
 from gbmtune.outputs import predictions
 from gbmtune.tracking import environment, signature
-
-MODEL_FILE = "model.gbm"
+from gbmtune.tracking.tags import MODEL_FILE
 
 
 def write_folder(folder: Path, model_file: bytes, model_id: str, run_id: str, rows: pl.DataFrame | None = None) -> None:

@@ -17,7 +17,7 @@ class Listed:
     name: str
     data: str
     target: str
-    state: str  # running, finished, stopped or failed
+    state: str  # running, finished, refit, stopped or failed
     trials: int
     metric: str
     score: float | None  # the best trial's, on the validation rows
@@ -42,7 +42,7 @@ def _listed(client: MlflowClient, store: Store, run: Run) -> Listed:
         labels[tags.STUDY],
         labels.get(tags.DATA, "-"),
         params.get("columns.target", "-"),
-        "running" if _is_running(store, run) else _STATES.get(run.info.status, "stopped"),
+        _state(store, run),
         int(metrics.get("trials", 0)),
         params.get("metric", "-"),
         metrics.get("score"),
@@ -50,6 +50,13 @@ def _listed(client: MlflowClient, store: Store, run: Run) -> Listed:
         _model(client, run),
         _last_active(run),
     )
+
+
+def _state(store: Store, run: Run) -> str:
+    if _is_running(store, run):
+        return "running"
+    state = _STATES.get(run.info.status, "stopped")
+    return "refit" if state == "finished" and tags.REFIT in run.data.tags else state
 
 
 def _last_active(run: Run) -> float:

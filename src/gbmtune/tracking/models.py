@@ -9,13 +9,11 @@ from typing import Any
 
 import polars as pl
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModel, LoggedModelOutput, RunInfo
+from mlflow.entities import LoggedModel, LoggedModelOutput, Run, RunInfo
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from gbmtune.tracking import artifacts, flavor, tags
-
-RECIPE_FILE = "recipe.json"
 
 
 def log_model(
@@ -31,11 +29,18 @@ def log_model(
     with tempfile.TemporaryDirectory() as folder:
         flavor.write_folder(Path(folder), model_file, logged.model_id, run.run_id, rows)
         if recipe is not None:
-            Path(folder, RECIPE_FILE).write_text(json.dumps(recipe, indent=1))
+            Path(folder, tags.RECIPE_FILE).write_text(json.dumps(recipe, indent=1))
         artifacts.upload_folder(client, logged.artifact_location, folder)
     client.finalize_logged_model(logged.model_id, "READY")
     client.log_outputs(run.run_id, [LoggedModelOutput(logged.model_id, step=0)])
     return logged
+
+
+def location_of(client: MlflowClient, run: Run) -> str:
+    """Where a trial's model is."""
+    outputs = client.get_run(run.info.run_id).outputs
+    assert outputs is not None  # a trial is logged with its model
+    return client.get_logged_model(outputs.model_outputs[0].model_id).artifact_location
 
 
 def aliased_version(client: MlflowClient, study: str, alias: str) -> ModelVersion | None:
@@ -78,11 +83,11 @@ def register(
 def promote(client: MlflowClient, study: str, version: str) -> None:
     """Make this version the study's best, and the study the one that finished last."""
     client.set_registered_model_tag(study, tags.FINISHED, time.time())
-    client.set_registered_model_alias(study, "best", version)
+    client.set_registered_model_alias(study, tags.BEST, version)
 
 
 def _holds(client: MlflowClient, version: ModelVersion, model_file: bytes) -> bool:
     try:
-        return artifacts.download(client, str(version.source), flavor.MODEL_FILE) == model_file
+        return artifacts.download(client, str(version.source), tags.MODEL_FILE) == model_file
     except (MlflowException, OSError):
         return False

@@ -6,6 +6,7 @@ import hashlib
 import logging
 import os
 import re
+import shlex
 import shutil
 import sqlite3
 import tempfile
@@ -24,6 +25,7 @@ from gbmtune.tracking import database
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_DEFAULT_FILE = "mlflow.db"
 _NEARLY_FULL_BYTES = 2**20
 
 
@@ -41,7 +43,7 @@ class Store:
     @classmethod
     def current(cls) -> "Store":
         """The store that MLFLOW_TRACKING_URI names, or else MLflow's own default: mlflow.db in this folder."""
-        uri = os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_DEFAULT_FILE}"
         if not uri.startswith("sqlite:///"):
             return cls(uri, None)
         path = Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).absolute()
@@ -62,6 +64,12 @@ class Store:
     @property
     def artifacts(self) -> Path | None:
         return self.database.with_name("mlruns") if self.database else None
+
+    @property
+    def shell_prefix(self) -> str:
+        """What a command needs before it to find a SQLite file that is not the default one."""
+        is_default = self.database in (None, Path(_DEFAULT_FILE).absolute())
+        return "" if is_default else f"MLFLOW_TRACKING_URI={shlex.quote(self.uri)} "
 
     def file_name(self, study: str) -> str:
         """A name for the study's folder and lock that no other study has, even where case is ignored."""
@@ -95,9 +103,8 @@ class Store:
             elif self.uri.startswith(("postgresql", "mysql", "mssql")):
                 import sqlalchemy
 
-                sqlalchemy.create_engine(
-                    self.uri, poolclass=sqlalchemy.NullPool
-                ).connect().close()  # MLflow would retry
+                # MLflow would try a dead database again and again.
+                sqlalchemy.create_engine(self.uri, poolclass=sqlalchemy.NullPool).connect().close()
             client = MlflowClient(self.uri)
             try:
                 if self.database and self.artifacts:

@@ -1,4 +1,4 @@
-"""The tags by which gbmtune finds its records. Every later release must read them, so none may change its meaning."""
+"""The tags and names by which gbmtune finds its records. Every later release must read them as they are."""
 
 FORMAT = "gbmtune.format"  # on experiments and parent runs
 FORMAT_VERSION = "1"
@@ -18,3 +18,6 @@ GROUP = "gbmtune.group"  # on a parent run and its trials alike: its KEY, so tha
 
 FINISHED = "gbmtune.finished"  # on registered models: when the study last finished, in seconds since the epoch
 SCORED = "scored"  # on model versions: on the "test" rows, on "validation" rows, or "no"
+
+BEST, REFITTED, SO_FAR = "best", "refit", "so-far"  # aliases; the last is not stored, but looked for among the trials
+MODEL_FILE, RECIPE_FILE = "model.gbm", "recipe.json"  # in a model's folder

@@ -16,8 +16,7 @@ from gbmtune.errors import ModelFileError
 from gbmtune.explain import Importance
 from gbmtune.model import Model
 from gbmtune.records import TrialFit, TrialResult
-from gbmtune.tracking import artifacts, flavor, models, tags
-from gbmtune.tracking.best import trial_model_location
+from gbmtune.tracking import artifacts, models, tags
 
 _HISTORY, _IMPORTANCE, _OOF = "history.json", "importance.json", "out_of_fold.npy"
 _CURVE_POINTS = 24  # each costs MLflow about 0.1 ms
@@ -87,7 +86,7 @@ def read_fit(client: MlflowClient, run: Run) -> TrialFit | None:
         return artifacts.download(client, run.info.artifact_uri, name)
 
     try:
-        model_file = artifacts.download(client, trial_model_location(client, run), flavor.MODEL_FILE)
+        model_file = artifacts.download(client, models.location_of(client, run), tags.MODEL_FILE)
         Model.from_bytes(model_file)
         stored = json.loads(read(_IMPORTANCE))
         importance = Importance(**stored | {"mean": np.array(stored["mean"]), "std": np.array(stored["std"])})

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 
 from gbmtune.errors import StoreError
-from gbmtune.tracking.best import latest_study, no_such_study
+from gbmtune.tracking.finding import latest_study, no_such_study
 from gbmtune.tracking.store import Store, redacted
 from gbmtune.tracking.study import link
 

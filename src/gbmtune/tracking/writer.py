@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from gbmtune.errors import StoreError
 from gbmtune.tracking.store import Store
+from gbmtune.waiting import patiently
 
 T = TypeVar("T")
 
 _MOST_WAITING = 25  # about as many trials as can still be written after Ctrl-C
-_TICK_SECONDS = 0.1  # on some systems, Ctrl-C cannot break a long wait
 _FLUSH_SECONDS, _STOP_SECONDS = 0.8, 1.6  # when stopping early: for the queued writes, and for everything
 
 
@@ -44,8 +44,7 @@ class Writer:
     def check(self, most_waiting: int = _MOST_WAITING) -> None:
         """Raise if a write has failed, and wait while too many are waiting."""
         while self._waiting and (self._waiting[0].done() or len(self._waiting) > most_waiting):
-            if wait([self._waiting[0]], _TICK_SECONDS).done:
-                self._waiting.popleft().result()
+            patiently(self._waiting.popleft())
 
     def answer(self, ask: Callable[[], T]) -> T:
         future = self.queue(ask)

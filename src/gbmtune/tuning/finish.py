@@ -14,8 +14,7 @@ from gbmtune.options import GBMOptions
 from gbmtune.records import CONSTANT, UNTUNED, Trial, TrialFit
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.search import Search
-from gbmtune.tuning.trial import raise_if_set
-from gbmtune.tuning.workers import patiently, stoppable_pool
+from gbmtune.waiting import patiently, raise_if_set, stoppable_pool
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """A study's table, read and split once: the test rows first, then the folds."""
 
-import hashlib
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -18,19 +16,18 @@ from gbmtune.data.read import as_table, filled_table
 from gbmtune.data.reading import Reading
 from gbmtune.data.roles import Roles
 from gbmtune.data.splits import Split, holdout, make_folds
-from gbmtune.data.study_table import load_labelled
+from gbmtune.data.study_table import StudyTable, load_labelled
 from gbmtune.demo import TARGETS, demo_source
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.fold import Fold
 from gbmtune.metrics import Metric
 from gbmtune.training import check, settle, task_for
+from gbmtune.tuning.naming import checked_name, digest, name_like
 from gbmtune.tuning.policy import fold_count
 from gbmtune.tuning.trial import Bench
 
 _ROLES = [field.name for field in fields(Roles) if field.name in Config.model_fields]
-_MOST_NAME_CHARACTERS = 120
-_NOT_IN_A_NAME = re.compile(r"[^\w.-]+")  # a name must survive `models:/NAME@best`, a search filter and a shell
 
 
 @dataclass(frozen=True)
@@ -39,14 +36,15 @@ class Problem:
     name: str
     from_memory: bool
     test_from_memory: bool
-    notes: list[str]  # for the user: what was decided about the data, and what looks wrong
-    warnings: tuple[str, ...]  # those of the notes that tell of something wrong
-    roles: Roles
-    fingerprint: str
+    table: StudyTable
     rows: pl.DataFrame  # all but the test rows
     splits: list[Split]  # of `rows`
     bench: Bench
     test_rows: Any  # rows set aside, the user's own file or frame, or None
+
+    @property
+    def roles(self) -> Roles:
+        return self.table.roles
 
     @property
     def source(self) -> str:
@@ -86,10 +84,10 @@ class Problem:
     def identity(self) -> dict[str, Any]:
         """All that decides the trials and their test. Budgets, threads and the final model's settings do not."""
         settings = self.config.plain()
-        data = {"fingerprint": self.fingerprint, "rows": self.rows.height}
+        data = {"fingerprint": self.table.fingerprint, "rows": self.rows.height}
         if self.test_rows is not None:
             test = self.test_dataset(self.bench.folds[0].train)
-            data |= {"test_fingerprint": _digest(test.matrix.tobytes() + test.y.tobytes()), "test_rows": len(test.y)}
+            data |= {"test_fingerprint": digest(test.matrix.tobytes() + test.y.tobytes()), "test_rows": len(test.y)}
         validation = settings["validation"] | {"folds": len(self.splits)}
         del validation["folds_by_rows"]
         return {
@@ -109,7 +107,7 @@ class Problem:
             "kinds": sorted(self.roles.kinds.items()),
         }
         identity = self.identity | {"columns": columns, "options": sorted(self.identity["options"].items())}
-        return _digest(json.dumps(identity).encode())
+        return digest(json.dumps(identity).encode())
 
     @property
     def description(self) -> str:
@@ -117,7 +115,9 @@ class Problem:
         validation = f"in {folds} folds" if folds > 1 else f"with {len(self.splits[0][1]):,} held out to validate"
         test = f", and {data['test_rows']:,} test rows" if "test_rows" in data else ""
         goal = f"{'maximising' if self.metric.maximize else 'minimising'} {self.metric.name}"
-        return f"{data['rows']:,} rows {validation}{test}; {goal}"
+        ways = {"forward in": self.roles.time, "by groups of": self.roles.group}
+        split = "".join(f", split {way} {name!r}" for way, name in ways.items() if name is not None)
+        return f"{data['rows']:,} rows {validation}{test}{split}; {goal}"
 
 
 def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Problem:
@@ -126,7 +126,7 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
     source, stem, target = _source(config, rows)
     roles = Roles(**{name: getattr(config, name) for name in _ROLES})
     roles = replace(roles, target=target, task=task_for(config.trial_options(0, {}).loss, config.task))
-    name = _checked_name(config.study) if config.study is not None else _default_name(f"{stem}-{target}")
+    name = checked_name(config.study) if config.study is not None else name_like(f"{stem}-{target}")
     study = load_labelled(source, roles, config.read)
     table, roles, validation = study.table, study.roles, config.validation
 
@@ -153,20 +153,7 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
         check(fold, options, metric.name)
 
     bench = Bench(folds, metric, config.importance_repeats)
-    problem = Problem(
-        config,
-        name,
-        rows is not None,
-        test_from_memory,
-        study.notes,
-        study.warnings,
-        roles,
-        study.fingerprint,
-        table,
-        splits,
-        bench,
-        test_rows,
-    )
+    problem = Problem(config, name, rows is not None, test_from_memory, study, table, splits, bench, test_rows)
     if test_rows is not None:  # a test target that the loss cannot score must not wait until the search is over
         train = folds[0].train
         settle(first, train)[1].check(problem.test_dataset(train).y, training=False)
@@ -185,29 +172,11 @@ def with_test_data(config: Config) -> pl.DataFrame:
 def _source(config: Config, rows: Any) -> tuple[Any, str, str]:
     """The table's source, a word for it, and its target."""
     if rows is None and config.data is None:
-        return demo_source(config.demo, config.seed), config.demo, config.target or TARGETS[config.demo]
+        if config.target not in (None, TARGETS[config.demo]):
+            raise InputError(f"Name the table that holds {config.target!r}, with --data (data= in Python).")
+        return demo_source(config.demo, config.seed), config.demo, TARGETS[config.demo]
     if config.target is None:
         raise InputError("Name the column to predict with --target (target= in Python).")
     if rows is not None or config.data is None:
         return rows, "table", config.target
     return config.data, config.data.with_name(config.data.name.removesuffix(".gz") or "table").stem, config.target
-
-
-def _default_name(wanted: str) -> str:
-    name = _NOT_IN_A_NAME.sub("_", wanted).strip("_.-") or "study"
-    return (
-        name if len(name) <= _MOST_NAME_CHARACTERS else f"{name[: _MOST_NAME_CHARACTERS // 2]}-{_digest(name.encode())}"
-    )
-
-
-def _checked_name(name: str) -> str:
-    if name != _default_name(name):
-        raise InputError(
-            f"The study's name is {name!r}, but it may hold only letters and digits with _ . - between them, "
-            f"{_MOST_NAME_CHARACTERS} at most. Try {_default_name(name)!r}."
-        )
-    return name
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]

@@ -19,7 +19,8 @@ from gbmtune.tuning import policy
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.space import Sampler
 from gbmtune.tuning.trial import Plan, failure
-from gbmtune.tuning.workers import TICK_SECONDS, Submit
+from gbmtune.tuning.workers import Submit
+from gbmtune.waiting import TICK_SECONDS
 
 _MOST_FAILURES = 5
 _BUDGET_SHARE = 0.08  # the most of a time budget for one trial: a trial that is cut off gives nothing

@@ -1,10 +1,14 @@
 """Which options each trial has: the default options, then the starting points, then what Optuna draws."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import optuna
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, of a progress bar that we never show
+    import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 

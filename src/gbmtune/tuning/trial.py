@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from statistics import fmean
 from threading import Event
 from typing import Any
@@ -16,10 +17,7 @@ from gbmtune.options import GBMOptions
 from gbmtune.records import Trial, TrialFit, TrialResult, TrialState
 from gbmtune.training import Fit, fit
 from gbmtune.tuning.policy import Hurdle, loss_of
-
-
-class Abandoned(Exception):
-    """The search no longer wants this fit."""
+from gbmtune.waiting import Abandoned, raise_if_set
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,6 @@ class Plan:
     options: GBMOptions
     work_limit: float | None
     hurdles: dict[int, Hurdle]  # by the number of folds done
-
-
-def raise_if_set(stop: Event, *_: object) -> None:
-    if stop.is_set():
-        raise Abandoned
 
 
 def run_trial(bench: Bench, plan: Plan, threads: int, stop: Event) -> TrialResult:
@@ -71,8 +64,7 @@ def failure(plan: Plan, error: BaseException, started: float) -> TrialResult:
 
 
 def _cross_validate(bench: Bench, plan: Plan, threads: int, stop: Event, started: float) -> TrialResult:
-    def check(*_: object) -> None:
-        raise_if_set(stop)
+    check = partial(raise_if_set, stop)
 
     def fit_fold(fold: Fold, options: GBMOptions, work_limit: float | None = None) -> Fit:
         check()

@@ -1,0 +1,85 @@
+"""Finding a study, its models and its recipe through MLflow."""
+
+import json
+import warnings
+from functools import partial
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+
+from gbmtune.errors import ModelFileError, StoreError
+from gbmtune.model import Model
+from gbmtune.records import Trial
+from gbmtune.tracking import artifacts, models, queries, tags
+from gbmtune.tracking.store import Store
+
+
+def fetch_model(store: Store, study: str | None, alias: str, trial: int | None) -> tuple[Model, str]:
+    """The model, and which one it is."""
+    with store.open() as client:
+        study = study or latest_study(client, store)
+        if trial is None and (version := models.aliased_version(client, study, alias)):
+            location, what = str(version.source), f"Version {version.version} of {study!r}"
+        else:
+            run = _trial_run(client, store, study, alias, trial)
+            location, what = models.location_of(client, run), f"Trial {run.data.tags[tags.NUMBER]} of {study!r}"
+            if trial is None and alias != tags.SO_FAR:
+                warnings.warn(f"{what} is the best so far; the study has not finished.", stacklevel=4)
+        try:
+            return Model.from_bytes(artifacts.download(client, location, tags.MODEL_FILE), "Its model file"), what
+        except (ModelFileError, MlflowException, OSError) as error:
+            cause = error if isinstance(error, ModelFileError) else "Its model file cannot be fetched."
+            advice = " Run the study's command again to rebuild it." if trial is None else ""
+            raise ModelFileError(f"{what} cannot be loaded. {cause}{advice}") from None
+
+
+def load_recipe(study: str | None) -> tuple[str, dict[str, Any]]:
+    """The study's name, and how its best model was made."""
+    store = Store.current()
+    with store.open() as client:
+        study = study or latest_study(client, store)
+        if (version := models.aliased_version(client, study, tags.BEST)) is None:
+            raise no_such_study(client, store, study, "finished study")
+        return study, json.loads(artifacts.download(client, str(version.source), tags.RECIPE_FILE))
+
+
+def latest_study(client: MlflowClient, store: Store) -> str:
+    """The study that finished last or, if none has, the one that started last."""
+    registered = queries.every(partial(client.search_registered_models, f"tags.`{tags.FINISHED}` != ''"))
+    if finished := [
+        (float(model.tags[tags.FINISHED]), model.name) for model in registered if tags.BEST in model.aliases
+    ]:
+        return max(finished)[1]
+    if parents := queries.parent_runs(client):
+        return parents[0].data.tags[tags.STUDY]
+    raise StoreError(f"There is no study in {store}. Run `gbmtune tune` first.")
+
+
+def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial: int | None) -> Run:
+    """That trial of the study, or its best."""
+    if not (parents := [run for run in queries.parent_runs(client, study) if tags.REFIT not in run.data.tags]):
+        raise no_such_study(client, store, study)
+    if alias not in (tags.BEST, tags.SO_FAR):
+        raise StoreError(f"The study {study!r} has no model with the alias {alias!r}.")
+    version = models.aliased_version(client, study, alias)
+    latest = max(parents, key=lambda run: float(run.data.tags[tags.HEARTBEAT]))
+    parent = next((run for run in parents if version and run.info.run_id == version.run_id), latest)
+    wanted = f"tags.{tags.STATE} = 'complete'" if trial is None else f"tags.{tags.NUMBER} = '{int(trial)}'"
+    runs = list(queries.trial_runs(client, parent, f"attributes.status = 'FINISHED' AND {wanted}"))
+    if not runs:
+        raise StoreError(f"The study {study!r} has no finished trial{'' if trial is None else f' {trial}'}.")
+    sign = -1 if parent.data.tags[tags.MAXIMIZE] == "True" else 1
+
+    def rank(run: Run) -> tuple[float, int]:
+        record = Trial.from_json(run.data.tags[tags.TRIAL])
+        return sign * (record.score or 0), record.number
+
+    return min(runs, key=rank)
+
+
+def no_such_study(client: MlflowClient, store: Store, study: str, what: str = "study") -> StoreError:
+    names = dict.fromkeys(run.data.tags[tags.STUDY] for run in queries.parent_runs(client))
+    known = f" The latest studies are: {', '.join(list(names)[:10])}." if names else ""
+    return StoreError(f"There is no {what} named {study!r} in {store}.{known}")
