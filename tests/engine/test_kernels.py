@@ -20,7 +20,7 @@ from tests import oracles
 
 
 def bins_of(matrix):
-    edges = learn_edges(matrix)
+    edges, _ = learn_edges(matrix)
     return edges.apply(matrix)[np.argsort(edges.sources), : len(matrix)]
 
 
@@ -48,7 +48,7 @@ def test_many_values_fill_the_bins_in_order(dtype, order):
 
 
 def test_a_value_and_its_float32_copy_share_a_bin():
-    edges, between = learn_edges(np.arange(1, 200, 2)[:, None] / 10), np.arange(0, 200)[:, None] / 10
+    edges, between = learn_edges(np.arange(1, 200, 2)[:, None] / 10)[0], np.arange(0, 200)[:, None] / 10
     np.testing.assert_array_equal(edges.apply(between), edges.apply(between.astype(np.float32)))
 
 

@@ -8,7 +8,10 @@ from sklearn.ensemble import GradientBoostingRegressor
 
 import gbmtune
 from gbmtune import GBMOptions
+from gbmtune.engine import binning
+from gbmtune.engine.binning import bin_data
 from gbmtune.engine.kernels.sampling import draw_rows
+from gbmtune.engine.sparsity import sparse_rows
 from tests import oracles
 
 
@@ -204,3 +207,20 @@ def test_which_nodes_keep_a_histogram_never_changes_the_model(changes, columns, 
         monkeypatch.setattr("gbmtune.engine.boosting._few_rows", lambda *_, rows=few_rows: rows)
         files.add(gbmtune.train(X, y, rounds=3, tree_depth=16, max_leaves=150, min_samples=2, **changes).to_bytes())
     assert len(files) == 1
+
+
+@pytest.mark.parametrize("changes", [{}, {"loss": "huber"}, {"loss": "absolute", "random_thresholds": True}])
+@pytest.mark.parametrize(("dense", "threads"), [(0, 1), (3, 2), (37, 3)])
+def test_sparse_features_give_the_trees_of_plain_ones(changes, dense, threads, monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.integers(-50, 50, (3001, dense + 61)).astype(np.float32)
+    y = np.sin(X / 9).sum(axis=1) + random.normal(size=len(X))
+    X[:, dense:] = np.where(random.random((len(X), 61)) < 0.9, random.choice([0, 7, np.nan], 61), X[:, dense:])
+    X[:, -1] = 1
+    assert bin_data(X, None).sparse.first == dense
+    options = {"rounds": 3, "tree_depth": 9, "threads": threads, **changes}
+    sparse = gbmtune.train(X, y, **options).to_bytes()
+    monkeypatch.setattr(
+        binning, "sparse_rows", lambda columns, rows, usual, _: sparse_rows(columns, rows, usual[:0], 1)
+    )
+    assert gbmtune.train(X, y, **options).to_bytes() == sparse

@@ -7,7 +7,8 @@ import numpy as np
 
 from gbmtune.engine.arrays import aligned, flatten, row_stride, whole_tiles
 from gbmtune.engine.kernels.bins import fill_bins, fill_panels, find_edges
-from gbmtune.engine.kernels.layout import BINS, EDGE_SLOTS, GROUP, PANEL, Array
+from gbmtune.engine.kernels.layout import BINS, EDGE_SLOTS, GROUP, PANEL, Array, Sparse
+from gbmtune.engine.sparsity import PROBES, sparse_columns, sparse_rows
 from gbmtune.engine.threads import over_ranges
 
 EDGE_SAMPLE = 200_000  # rows that decide the edges
@@ -58,39 +59,50 @@ class BinnedData:
     edges: Edges
     train: Array  # uint8 [features, padded rows]
     panels: Array  # the same bins by row: see Workspace
+    sparse: Sparse
     valid: Array
 
     @cached_property
     def group_bins(self) -> Array:
         """The bins in use in each group of features: an even number, as the search takes them in twos."""
-        counts = self.edges.counts[::GROUP] if len(self.edges.sources) else np.zeros(1, np.int64)
+        counts = np.maximum.reduceat(np.append(self.edges.counts, 0), np.arange(0, len(self.train), GROUP))
         return 2 + counts + counts % 2
 
 
-def learn_edges(matrix: Array, threads: int = 1) -> Edges:
-    """Edges for every column. Those with the most bins come first, so that a group's features are alike."""
+def learn_edges(matrix: Array, threads: int = 1) -> tuple[Edges, Array]:
+    """Edges for every column, and the usual bin of each sparse one.
+
+    Sparse features come last, and otherwise those with the most bins first, so that a group's features are alike.
+    """
     if len(matrix) > EDGE_SAMPLE:
         # One row from each stretch: spread evenly, but in step with no pattern in the rows.
         bounds = np.arange(EDGE_SAMPLE + 1) * len(matrix) // EDGE_SAMPLE
         matrix = matrix[np.random.default_rng(0).integers(bounds[:-1], bounds[1:])]
     edges = np.full((matrix.shape[1], BINS), np.inf)
+    probes = np.empty((len(edges), PROBES), matrix.dtype)
 
     def find(start: int, stop: int) -> None:
         ordered = np.array(matrix[:, start:stop].T, order="C")
         ordered.sort()
         find_edges(ordered, np.empty((4, len(matrix))), edges[start:stop])
+        probes[start:stop] = ordered[:, np.arange(1, 2 * PROBES, 2) * len(matrix) // (2 * PROBES)]
 
     over_ranges(find, len(edges), max(GROUP, _STEP_VALUES // 4 // len(matrix)), threads)
-    order = np.argsort(-np.count_nonzero(edges < np.inf, axis=1), kind="stable")
-    return Edges.of(order, edges[order])
+    is_sparse = sparse_columns(probes)
+    order = np.lexsort((-np.count_nonzero(edges < np.inf, axis=1), is_sparse))
+    sparse = order[is_sparse[order]]
+    middle = probes[sparse, PROBES // 2, None]
+    usual = np.count_nonzero(edges[sparse] < middle, axis=1) + ~np.isnan(middle[:, 0])
+    return Edges.of(order, edges[order]), usual.astype(np.uint8)
 
 
 def bin_data(train: Array, valid: Array | None, threads: int = 1) -> BinnedData:
-    edges = learn_edges(train, threads)
+    edges, usual = learn_edges(train, threads)
     columns = edges.apply(train, threads)
+    sparse = sparse_rows(columns, len(train), usual, threads)
     width = next(width for width in (GROUP, 2 * GROUP, PANEL) if width >= min(PANEL, len(columns)))
     # The spare rows let a kernel load PANEL bytes from any row.
     panels = aligned((-(-len(columns) // width), len(train) + PANEL // width, width), np.uint8)
     step = whole_tiles(4 * _STEP_VALUES // len(columns) + 1)
     over_ranges(partial(fill_panels, columns, panels), len(train), step, threads)
-    return BinnedData(edges, columns, panels, edges.apply(train[:0] if valid is None else valid, threads))
+    return BinnedData(edges, columns, panels, sparse, edges.apply(train[:0] if valid is None else valid, threads))

@@ -68,6 +68,7 @@ def make_workspace(
     quantile_rows = size if settings.loss == layout.QUANTILE else 0
     return Workspace(
         panels=data.panels,
+        sparse=data.sparse,
         group_bins=data.group_bins,
         directions=padded_directions,
         drawn=np.zeros(stride, np.uint8),

@@ -20,6 +20,8 @@ def grow(
     nodes[0].depth = nodes[0].leaf = nodes[0].children = 0
     nodes[0].slot = workers if (nodes[0].tally & rules.count_mask) > settings.few_rows else NO_SLOT
     work, bins_work, row_work = 0.0, 0.0, 1.0 + 0.3 * settings.features
+    unusual = len(space.sparse.places) / max(1, len(space.sparse.starts))
+    sparse_row_work = 1.0 + 0.3 * space.sparse.first + 0.5 * unusual
     for bins in space.group_bins:
         bins_work += 2.5 * bins
 
@@ -27,7 +29,7 @@ def grow(
     while True:
         if searching:
             search_siblings(space, columns, settings, rules, small, large, key, worker, workers)
-            work += (nodes[small].tally & rules.count_mask) * row_work * (nodes[large].slot != NO_SLOT)
+            work += (nodes[small].tally & rules.count_mask) * sparse_row_work * (nodes[large].slot != NO_SLOT)
             for side in range(1 if large == small else 2):
                 index = small if side else large  # the small one last, to be split first, while it is in the cache
                 own_work = (nodes[index].tally & rules.count_mask) * row_work * (nodes[index].slot == NO_SLOT)

@@ -27,7 +27,7 @@ from gbmtune.engine.kernels.simd import (
 )
 from gbmtune.engine.kernels.vectormath import round_to_integer
 
-_AHEAD = 24  # rows between asking memory for a row and needing it
+AHEAD = 24  # rows between asking memory for a row and needing it
 # For each mask of eight bits, the positions of those that are set, first.
 _POSITIONS = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), axis=1, kind="stable").astype(np.uint8)
 
@@ -76,9 +76,13 @@ def pack_cells(
 
 
 @inline
-def _add(histogram: Array, group: Any, member: int, bin_: int, cell: Any) -> None:
-    at = group + np.uint64(bin_) * np.uint64(BIN_SIZE) + np.uint64(2 * member)
+def add_cell(histogram: Array, at: Any, cell: Any) -> None:
     store(histogram, at, reinterpret(reinterpret(load(histogram, at, 2), np.int64) + cell, histogram))
+
+
+@inline
+def _add(histogram: Array, group: Any, member: int, bin_: int, cell: Any) -> None:
+    add_cell(histogram, group + np.uint64(bin_) * np.uint64(BIN_SIZE) + np.uint64(2 * member), cell)
 
 
 @inner
@@ -89,7 +93,7 @@ def accumulate(
     width, groups, rest = np.uint64(panel.shape[1]), np.uint64(features // GROUP), features % GROUP
     bins, last = panel[0, first:], len(rows) - 1
     for k in range(len(rows)):
-        coming = np.uint64(rows[np.uint64(min(k + _AHEAD, last))])
+        coming = np.uint64(rows[np.uint64(min(k + AHEAD, last))])
         prefetch(bins, coming * width)
         prefetch(cells, coming * np.uint64(2))
         row = rows[k]

@@ -14,7 +14,7 @@ STEP = 32  # rows that other kernels take at once
 GROUP = 8  # features whose histograms lie side by side, and are searched together
 PANEL = 32  # features whose bins lie side by side for one row, and are added up together
 BIN_SIZE = 2 * GROUP  # a histogram is [group][bin][feature of the group][tally, gradient]
-GROUP_SIZE = BINS * BIN_SIZE
+GROUP_SIZE = (BINS + 5) * BIN_SIZE  # a power of two apart, all groups' first bins would share a few cache sets
 PANEL_GROUPS = PANEL // GROUP
 BINS_PER_RANK = 3  # with more bins than this for each of a node's rows, ranking the rows pays
 RANK_LANES = 128  # bins that are ranked at once
@@ -100,10 +100,20 @@ class Rows(NamedTuple):
     curve: Array  # float64 [rounds]: summed loss
 
 
+class Sparse(NamedTuple):
+    """The training rows' bins once more, for the features from `first` on: see sparse.py."""
+
+    first: int
+    usual: Array  # uint8: the commonest bin of each
+    starts: Array  # uint64 [rows + 1]: where each row's places begin; empty if no feature is sparse
+    places: Array  # uint32: positions in a histogram
+
+
 class Workspace(NamedTuple):
     """What growing a tree reads and scribbles on. An axis named `workers` gives each thread a part of its own."""
 
     panels: Array  # uint8 [panels, rows + slack, up to PANEL]: the bins again, by row
+    sparse: Sparse
     group_bins: Array  # int64 [groups]: bins in use
     directions: Array  # float32 [padded features]: monotone constraints
     drawn: Array  # uint8 [padded rows]

@@ -17,6 +17,7 @@ from gbmtune.engine.kernels.layout import (
 )
 from gbmtune.engine.kernels.sampling import draw_features, mix
 from gbmtune.engine.kernels.small_nodes import search_small_node
+from gbmtune.engine.kernels.sparse import accumulate_sparse, fill_usual_bins
 from gbmtune.engine.kernels.split import Rules, finish_split, search_group
 from gbmtune.engine.kernels.team import meet, share
 
@@ -40,15 +41,18 @@ def search_siblings(
     own, rest = space.histograms[max(0, nodes[small].slot)], space.histograms[max(0, nodes[large].slot)]
     groups, partials, has_own = len(group_bins), space.histograms[:workers], nodes[small].slot != NO_SLOT
     rows, siblings = space.rows[nodes[small].depth % 2], 1 if large == small else 2
-    enough_rows = (nodes[small].tally & rules.count_mask) > _MANY_ROWS
-    by_rows = has_own and workers > 1 and (enough_rows or groups < workers)
+    sparse, enough_rows = space.sparse, (nodes[small].tally & rules.count_mask) > _MANY_ROWS or groups < workers
+    by_rows = has_own and (sparse.first < settings.features or (workers > 1 and enough_rows))
     if by_rows:
+        partial = partials[worker] if workers > 1 else own
         for group in range(groups):
-            clear(partials[worker], group, group_bins[group])
+            clear(partial, group, group_bins[group])
         mine = rows[space.spans[worker, small, 0] : space.spans[worker, small, 1]]
-        for panel in range(len(space.panels)):
-            partial, features = partials[worker][panel * PANEL_GROUPS * GROUP_SIZE :], settings.features - panel * PANEL
-            accumulate(partial, space.panels[panel], 0, min(PANEL, features), mine, space.cells, False)
+        for feature in range(0, sparse.first, PANEL):
+            target, count = partial[feature // GROUP * GROUP_SIZE :], min(PANEL, sparse.first - feature)
+            accumulate(target, space.panels[feature // PANEL], 0, count, mine, space.cells, False)
+        if sparse.first < settings.features:
+            accumulate_sparse(partial, sparse, mine, space.cells)
     meet(space.signals, workers)
 
     first, stop = share(groups, worker, workers)
@@ -80,6 +84,8 @@ def search_siblings(
             bins = group_bins[group]
             for owner in range(1, workers if by_rows else 0):
                 combine(own, own if owner > 1 else partials[0], partials[owner], False, group, bins)
+            if by_rows and min((group + 1) * GROUP, settings.features) > sparse.first:
+                fill_usual_bins(own, sparse, group, bins, nodes[small])
             for side in range(0 if has_own else 1, siblings):
                 node, histogram = (large, rest) if side else (small, own)
                 if can_split(nodes[node], settings.depth, rules):

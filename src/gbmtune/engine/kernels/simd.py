@@ -211,6 +211,12 @@ def count_true(mask: Any) -> Any:
     )
 
 
+@define_intrinsic
+def lowest_bit(bits: Any) -> Any:
+    """The position of the lowest set bit of a uint64."""
+    return types.int64, lambda _, builder, value: builder.cttz(value, cgutils.false_bit)
+
+
 def _fold(builder: Any, value: Any, merge: Callable[[Any, Any], Any]) -> Any:
     while (half := value.type.count // 2) > 0:
         value = merge(_shuffle(builder, value, [*range(half)]), _shuffle(builder, value, [*range(half, 2 * half)]))
