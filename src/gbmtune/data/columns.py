@@ -86,7 +86,7 @@ class Column:
         if self.ranks and values.dtype.is_float():  # one fraction in the batch must not round the other rows
             values = text.str.strip_chars().cast(pl.Int128, strict=False).fill_null(_whole(values))
         if len(words.unreadable(text, values)):
-            values = values.fill_null(words.parse_booleans(text).cast(values.dtype))
+            values = values.fill_null(words.parse_booleans(text.set(values.is_not_null(), None)).cast(values.dtype))
         return values
 
     def encode(self, values: Values) -> list[np.ndarray]:
@@ -100,7 +100,9 @@ class Column:
             whole, ranks = _whole(values), pl.Series(self.ranks, dtype=pl.Int128)
             places = (ranks.search_sorted(whole, "left") + ranks.search_sorted(whole, "right")).to_numpy()
             return [np.where(whole.is_null().to_numpy(), np.nan, places)]
-        direct = values.dtype.is_float() or (isinstance(values.dtype, pl.Int64) and not values.null_count())
+        direct = values.dtype.is_float() or (
+            isinstance(values.dtype, pl.Int64 | pl.Boolean) and not values.null_count()
+        )
         return [(values if direct else values.cast(pl.Float64)).to_numpy()]
 
     @cached_property

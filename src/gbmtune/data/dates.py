@@ -162,7 +162,7 @@ def _fitting(readings: dict[DateOrder, pl.Series]) -> list[DateOrder]:
 def _table_orders(reading: Reading) -> set[str]:
     if reading.date_orders is None:
         reading.date_orders = set()
-        for sample in reading.text_samples():
+        for sample in reading.text_samples(_YEAR_LAST):
             dates = sample.filter(sample.str.contains(_YEAR_LAST))
             if len(dates) > sample.count() / 2 and len(fitting := _fitting(_readings(dates, None))) == 1:
                 reading.date_orders.add(fitting[0])

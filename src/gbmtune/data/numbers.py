@@ -178,7 +178,7 @@ def _table_marks(reading: Reading) -> set[str]:
     """The decimal marks that some value in the table proves."""
     if reading.decimal_marks is None:
         marks: set[str] = set()
-        for sample in reading.text_samples():
+        for sample in reading.text_samples("[.,]"):
             if "." in marks and unreadable(sample, sample.cast(pl.Float64, strict=False)).is_empty():
                 continue  # plain numbers can prove nothing else
             marked = sample.filter(sample.str.contains("[.,]"))

@@ -3,6 +3,7 @@
 import codecs
 import warnings
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from gbmtune.errors import InputError
@@ -71,14 +72,16 @@ class Reading:
     date_orders: set[str] | None = None  # likewise
     notes: list[str] = field(default_factory=list)  # for the user: what was skipped or could not be read
 
-    def text_samples(self) -> "list[pl.Series]":
-        """Some values of each text column, from the start and the end of the table."""
+    def text_samples(self, pattern: str) -> "list[pl.Series]":
+        """Some values from the start and the end of the table, of each text column in which one holds this pattern."""
         import polars as pl  # not at the top: `--help` imports this module
 
         if self.table is None:
             return []
         rows = self.table.head(_SAMPLE_ROWS).vstack(self.table.slice(_SAMPLE_ROWS).tail(_SAMPLE_ROWS))
-        return rows.select(pl.col(pl.String).str.strip_chars()).get_columns()
+        rows = rows.select(pl.col(pl.String).str.strip_chars())
+        found = rows.select(pl.all().str.contains(pattern).any()).row(0) if rows.width else []
+        return list(compress(rows, found))
 
     def warn(self) -> None:
         """Hand the notes to a caller who has no other way to see them."""

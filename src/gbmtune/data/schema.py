@@ -65,12 +65,13 @@ class Schema:
         return self.matrix(self.parse(table, reading), table.height)
 
     def _encode_typed_pandas(self, frame: Any) -> np.ndarray | None:
-        """Skip polars where every input is already numbers or a category: it costs time for each column."""
+        """Skip polars where every input is already numbers, booleans or a category: it costs time for each column."""
         places = dict(zip(frame.columns.tolist(), enumerate(frame.dtypes.tolist()), strict=True))
         numbers, categories = {}, {}  # each feature's place in the frame
         for feature, column in enumerate(self.inputs):
             place, dtype = places.get(column.name, (None, None))
-            if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and _is_plain(column):
+            kinds = "biuf" if _is_plain(column) else "b" if column.kind == "boolean" else ""
+            if isinstance(dtype, np.dtype) and dtype.kind in kinds:
                 numbers[feature] = place
             elif column.kind == "category" and is_pandas_category(dtype):
                 categories[feature] = column

@@ -96,7 +96,9 @@ def is_true_false(spellings: Iterable[str]) -> bool:
 
 
 def parse_booleans(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars().str.to_lowercase().replace_strict(TRUTH, default=None, return_dtype=pl.Boolean)
+    coded = as_coded(text)
+    truths = pl.Series(text.name, [*(TRUTH.get(word.strip().lower()) for word in coded.texts), None], pl.Boolean)
+    return truths.gather(coded.codes)
 
 
 def find_levels(spellings: Mapping[str, int], missing: Collection[str]) -> list[str]:
@@ -134,7 +136,11 @@ class LevelCodes:
         coded = as_coded(values)
         if len(coded) < len(coded.texts):
             return np.array([np.nan if code < 0 else self.of_one(coded.texts[code]) for code in coded.codes.tolist()])
-        return np.array([*map(self.of_one, coded.texts), np.nan]).take(coded.codes)
+        codes = np.array([*map(self._exact.get, coded.texts), np.nan], dtype=np.float64)
+        for at in np.flatnonzero(np.isnan(codes[:-1])).tolist():
+            if coded.texts[at] in coded.spellings:  # a pandas category may list texts that no row has
+                codes[at] = self.of_one(coded.texts[at])
+        return codes.take(coded.codes)
 
     def of_one(self, value: str | None) -> float:
         if value is None:
@@ -156,6 +162,8 @@ def _loose(level: str) -> str:
     """What is left of a level after retyping it, or after a library has taken it for a number, boolean or date."""
     if not level.isascii():
         level = unicodedata.normalize("NFKC", level).translate(_TYPOGRAPHY)
+    if level.isdigit() and level[0] != "0":
+        return level
     key = (_MIDNIGHT.sub("", level.casefold()) if ":" in level else level.casefold()).removesuffix(".")
     if not key[:1].isalpha() and _NUMERAL.fullmatch(key):
         digits = f"{Decimal(key):f}"
