@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import typer
 
-from experiments.benchmark import accuracy, inference, kills, reading, resources, scaling, study, training
+from experiments.benchmark import accuracy, inference, interfaces, kills, reading, resources, scaling, study, training
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "training": training.main,
     "prediction": inference.prediction,
     "explanation": inference.explanation,
+    "interfaces": interfaces.main,
     "resources": resources.main,
     "reading": reading.main,
     "study": study.main,

@@ -126,7 +126,7 @@ def main(
     seed: int = 0,
     peer_seconds: float = 150,
     plot: Path | None = None,
-    plotted: str = "california_housing,bike_hourly,adult",
+    plotted: str = "california_housing,bike_hourly,bank_marketing",
 ) -> None:
     """Test loss and wall time of the default study, against tuned LightGBM. A peer's long search is extrapolated."""
     data = data.resolve()

@@ -34,12 +34,17 @@ class Case:
         return float(-np.log(np.maximum(chances[np.arange(len(chances)), self.y_test], 1e-15)).mean())
 
 
+def friedman(X: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The target of Friedman's first problem, from five uniform columns."""
+    y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3] + 5 * X[:, 4]
+    return y + random.normal(size=len(y))
+
+
 def generated(rows: int, columns: int, task: str, test_rows: int = 20_000) -> Case:
     """Friedman's first problem, cut into two or five equal classes where the task asks for them."""
     random = np.random.default_rng(0)
     X = random.random((rows + test_rows, columns), dtype=np.float32)
-    y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3] + 5 * X[:, 4]
-    y = y + random.normal(size=len(y))
+    y = friedman(X, random)
     if task != "regression":
         y = np.searchsorted(np.quantile(y, [0.5] if task == "binary" else [0.2, 0.4, 0.6, 0.8]), y)
     return Case(f"{rows:,} x {columns}", task, X[:rows], y[:rows], X[rows:], y[rows:])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import gbmtune
 from experiments.benchmark.cases import Case
 
 RATE, ROW_SAMPLE, MIN_SAMPLES, L2 = 0.1, 0.8, 8, 1.0
@@ -20,13 +21,14 @@ class Setup:
     threads: int
     rounds: int = 100
 
+    @property
+    def options(self) -> Any:
+        return gbmtune.GBMOptions(self.rounds, self.depth, MIN_SAMPLES, RATE, ROW_SAMPLE, l2=L2)
+
 
 def gbmtune_model(case: Case, setup: Setup) -> Any:
-    import gbmtune
-
-    options = gbmtune.GBMOptions(setup.rounds, setup.depth, MIN_SAMPLES, RATE, ROW_SAMPLE, l2=L2)
     task = "classification" if case.classes else "regression"
-    return gbmtune.train(case.X, case.y, options=options, task=task, threads=setup.threads)
+    return gbmtune.train(case.X, case.y, options=setup.options, task=task, threads=setup.threads)
 
 
 def train_gbmtune(case: Case, setup: Setup) -> Predict:

@@ -19,7 +19,7 @@ import gbmtune
 from gbmtune.recording import Recorder
 
 _TIME_LOAD = """
-import time, gbmtune.tracking.best, mlflow
+import time, gbmtune
 gbmtune.load_best()
 started = time.process_time()
 for _ in range(10):

@@ -14,6 +14,7 @@ from gbmtune.options import GBMOptions
 from gbmtune.records import CONSTANT, UNTUNED, Trial
 from gbmtune.report.result import verdict_in_words
 from gbmtune.tuning import policy, trial
+from gbmtune.tuning import trial as trial_module
 from gbmtune.tuning.finish import finish
 from gbmtune.tuning.problem import load_problem
 from tests.study.helpers import QUICK, essence, houses, problem, searched
@@ -171,3 +172,15 @@ def test_a_search_outlives_one_failure_but_not_many(monkeypatch):
     deepest = 0
     with pytest.raises(GbmtuneError, match="5 of 5 trials failed, the last with MemoryError: no room"):
         searched(problem())
+
+
+def test_importance_takes_a_sample_of_the_rows_only_where_all_would_cost_more_than_the_fit(monkeypatch):
+    shuffled, importance = [], trial_module.importance
+    monkeypatch.setattr(
+        trial_module, "importance", lambda *given: shuffled.append(len(given[1].y)) or importance(*given)
+    )
+    monkeypatch.setattr(trial_module, "_LEAST_SHUFFLED_ROWS", 20)
+    for repeats in (1, 1000):
+        search = searched(problem(trials=1, importance_repeats=repeats))
+        assert search.fits[0].importance.table()["column"][0] == "area"
+    assert shuffled == [len(search.problem.bench.folds[0].valid.y), 20]

@@ -8,15 +8,13 @@ import polars as pl
 
 from gbmtune.data.coded import Values, as_frame, height_of, uncoded
 from gbmtune.data.columns import Column
-from gbmtune.data.limits import check_width
 from gbmtune.data.names import find_columns, positional_names
-from gbmtune.data.numbers import EXACT_FLOATS
 from gbmtune.data.read import filled_columns
 from gbmtune.data.reading import Reading, ReadOptions
 from gbmtune.data.roles import Roles
-from gbmtune.data.schema import FLOATS, Schema
+from gbmtune.data.schema import Schema
 from gbmtune.data.settle import named_columns, settle
-from gbmtune.data.sources import as_array, as_series, check_length
+from gbmtune.data.sources import as_array, as_floats, as_series, check_length
 from gbmtune.data.splits import group_codes, time_ranks
 from gbmtune.data.target import Target, learn_target
 from gbmtune.data.words import as_coded
@@ -56,7 +54,7 @@ def make_datasets(
     labels = None if y is None else as_series(str(roles.target), y)
     array = as_array(rows)
     has_roles = roles.drop or roles.kinds or roles.settled or len(named_columns(roles)) > 1
-    if labels is not None and not has_roles and (matrix := _as_floats(array)) is not None:
+    if labels is not None and not has_roles and (matrix := as_floats(array)) is not None:
         check_length(labels, len(matrix), "target")
         schema = Schema(tuple(Column(name, "number") for name in positional_names(matrix.shape[1])), positional=True)
         target, encoded = learn_target(labels, roles, reading, verbatim=True)
@@ -138,16 +136,6 @@ def _learn(
         rows = as_frame(table[name] for name in {roles.group, roles.time} if name is not None)
         groups, order = group_codes(rows, roles), time_ranks(rows, roles)
     return _labelled_only(Dataset(schema, roles.settled.target, matrix, y, weights, groups, order))
-
-
-def _as_floats(array: np.ndarray | None) -> np.ndarray | None:
-    """An array of numbers that float64 holds exactly; a float array is neither copied nor looked at."""
-    if array is None or array.dtype.kind not in "biuf" or not array.size:
-        return None
-    check_width(array.shape[1])
-    if array.dtype.kind in "iu" and max(int(array.max()), -int(array.min())) >= EXACT_FLOATS:
-        return None
-    return array if array.dtype in FLOATS else array.astype(np.float64)
 
 
 def _weights(source: Any, rows: int, reading: Reading) -> np.ndarray | None:

@@ -15,10 +15,8 @@ from gbmtune.data.dates import PARTS
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
 from gbmtune.data.reading import Reading
-from gbmtune.data.sources import as_array, is_pandas_category, is_pandas_frame, pandas_category, raw_table
+from gbmtune.data.sources import as_array, as_floats, is_pandas_category, is_pandas_frame, pandas_category, raw_table
 from gbmtune.errors import InputError
-
-FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class Feature(NamedTuple):
@@ -47,13 +45,14 @@ class Schema:
 
     @cached_property
     def _plain_width(self) -> int:
-        """The width of a float array that is its own encoding, or -1."""
+        """The width of an array of numbers that is its own encoding, or -1."""
         return len(self.inputs) if all(map(_is_plain, self.inputs)) else -1
 
     def encode(self, source: Any) -> np.ndarray:
         """Raw rows as a float matrix [rows, features], where NaN is missing. It may be the caller's own array."""
-        if type(source) is np.ndarray and source.shape[1:] == (self._plain_width,) and source.dtype in FLOATS:
-            return source
+        is_plain = type(source) is np.ndarray and source.shape[1:] == (self._plain_width,)
+        if is_plain and (floats := as_floats(source)) is not None:
+            return floats
         if is_pandas_frame(source) and (typed := self._encode_typed_pandas(source)) is not None:
             return typed
         reading = Reading()

@@ -12,9 +12,12 @@ from gbmtune.data.coded import Coded, Values, as_frame, uncoded
 from gbmtune.data.files import read_whole
 from gbmtune.data.limits import check_width
 from gbmtune.data.names import positional_names, safe_name, unique_names, unused_name
+from gbmtune.data.numbers import EXACT_FLOATS
 from gbmtune.data.reading import Reading
 from gbmtune.data.words import as_text
 from gbmtune.errors import InputError
+
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def raw_table(source: Any, reading: Reading, wanted: Collection[str] = ()) -> pl.DataFrame:
@@ -95,6 +98,18 @@ def as_array(source: Any) -> np.ndarray | None:
     return np.asarray(source)
 
 
+def as_floats(array: np.ndarray | None) -> np.ndarray | None:
+    """An array of numbers as floats that hold them exactly; a float array is neither copied nor looked at."""
+    if array is None or array.dtype.kind not in "biuf" or not array.size:
+        return None
+    check_width(array.shape[1])
+    if array.dtype in FLOATS:
+        return array
+    if array.dtype.kind in "iu" and max(int(array.max()), -int(array.min())) >= EXACT_FLOATS:
+        return None
+    return array.astype(np.float32 if array.itemsize <= 2 else np.float64)
+
+
 def as_series(name: str, values: Any) -> pl.Series:
     """One column from polars, pandas, numpy or a list."""
     return uncoded(_as_values(name, values))
@@ -121,7 +136,7 @@ def _as_values(name: str, values: Any) -> Values:
         return _from_objects(name, array.astype(str).tolist() if array.dtype.kind == "S" else array.tolist())
     if array.dtype.kind in "Mm":
         array = array.astype(f"{array.dtype.kind}8[us]")
-    elif array.dtype.kind == "f" and array.dtype not in (np.float32, np.float64):
+    elif array.dtype.kind == "f" and array.dtype not in FLOATS:
         array = array.astype(np.float64)
     return pl.Series(name, array)
 

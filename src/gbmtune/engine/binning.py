@@ -8,7 +8,7 @@ import numpy as np
 from gbmtune.engine.arrays import aligned, flatten, row_stride, whole_tiles
 from gbmtune.engine.kernels.bins import fill_bins, fill_panels, find_edges
 from gbmtune.engine.kernels.layout import BINS, EDGE_SLOTS, GROUP, PANEL, Array, Sparse
-from gbmtune.engine.sparsity import PROBES, sparse_columns, sparse_rows
+from gbmtune.engine.sparsity import BIN_COST, PROBES, sparse_columns, sparse_rows
 from gbmtune.engine.threads import over_ranges
 
 EDGE_SAMPLE = 200_000  # rows that decide the edges
@@ -61,6 +61,11 @@ class BinnedData:
     panels: Array  # the same bins by row: see Workspace
     sparse: Sparse
     valid: Array
+
+    @property
+    def spared_cells(self) -> int:
+        """How many fewer rows x features the sparse features are worth than they hold."""
+        return max(0, len(self.sparse.usual) * len(self.sparse.starts) - BIN_COST * len(self.sparse.places))
 
     @cached_property
     def group_bins(self) -> Array:

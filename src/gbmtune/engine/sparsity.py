@@ -9,14 +9,14 @@ from gbmtune.engine.kernels.sparse import list_unusual
 from gbmtune.engine.threads import over_ranges
 
 PROBES = 31  # evenly spaced quantiles of a column, which tell how many rows lack its commonest value
-_BIN_COST, _ROW_COST = 3, 24  # of an unusual bin and of a row's list, where adding up a plain bin costs 1
+BIN_COST, _ROW_COST = 3, 24  # of an unusual bin and of a row's list, where adding up a plain bin costs 1
 
 
 def sparse_columns(probes: Array) -> Array:
     """A mask, from each column's probes. A value that fills most of a column is its middle one."""
     middle = probes[:, PROBES // 2, None]
     unusual = np.count_nonzero((probes != middle) & ~(np.isnan(probes) & np.isnan(middle)), axis=1) / PROBES
-    saving = np.maximum(0, 1 - _BIN_COST * unusual)
+    saving = np.maximum(0, 1 - BIN_COST * unusual)
     return (saving > 0) & (saving.sum() > _ROW_COST)
 
 

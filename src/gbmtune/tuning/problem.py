@@ -71,9 +71,10 @@ class Problem:
 
     @cached_property
     def cells(self) -> int:
-        """Rows x features x outputs in the first fold's fit."""
-        train = self.bench.folds[0].train
-        return train.matrix.size * settle(self.config.trial_options(0, {}), train)[1].outputs
+        """Rows x features x outputs in the first fold's fit. Of a sparse feature, only the unusual values count."""
+        fold = self.bench.folds[0]
+        cells = max(0, fold.train.matrix.size - fold.binned()[1].spared_cells)
+        return cells * settle(self.config.trial_options(0, {}), fold.train)[1].outputs
 
     def test_dataset(self, like: Dataset) -> Dataset:
         """The test rows, encoded as these training rows were."""

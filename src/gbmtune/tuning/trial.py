@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gbmtune.data.dataset import Dataset
 from gbmtune.explain import importance
 from gbmtune.fold import Fold
 from gbmtune.metrics import Metric
@@ -18,6 +19,8 @@ from gbmtune.records import Trial, TrialFit, TrialResult, TrialState
 from gbmtune.training import Fit, fit
 from gbmtune.tuning.policy import Hurdle, loss_of
 from gbmtune.waiting import Abandoned, raise_if_set
+
+_LEAST_SHUFFLED_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -83,9 +86,9 @@ def _cross_validate(bench: Bench, plan: Plan, threads: int, stop: Event, started
         fits.append(fit_fold(fold, options))
 
     fold_scores = _fold_scores(fits, bench.metric)
-    valid = bench.folds[0].valid
-    assert valid is not None
-    shuffled = importance(first.model, valid, bench.importance_repeats, options.seed, threads, check)
+    shuffled = importance(
+        first.model, _rows_to_shuffle(bench, first), bench.importance_repeats, options.seed, threads, check
+    )
     oof = np.concatenate([each.valid_raw for each in fits], axis=1)
     details = TrialFit(first.model.to_bytes(), first.model.history, shuffled, oof)
     trial = Trial(
@@ -102,6 +105,16 @@ def _cross_validate(bench: Bench, plan: Plan, threads: int, stop: Event, started
     )
     scores = {name: fmean(each.model.scores.get(name, math.nan) for each in fits) for name in first.model.scores}
     return TrialResult(trial, asdict(options), scores, details)
+
+
+def _rows_to_shuffle(bench: Bench, first: Fit) -> Dataset:
+    """The first fold's validation rows or, where shuffling them all would cost more than half the fit, a sample."""
+    valid, forest = bench.folds[0].valid, first.model.members[0].forest
+    assert valid is not None
+    # A tree runs again for each column that it reads, at about one unit of work a row.
+    runs = bench.importance_repeats * np.minimum(np.diff(forest.starts), len(valid.schema.inputs)).sum()
+    most = max(_LEAST_SHUFFLED_ROWS, int(first.work / 2 / max(1, runs)))
+    return valid if len(valid.y) <= most else valid.take(np.random.default_rng(0).permutation(len(valid.y))[:most])
 
 
 def _fold_scores(fits: list[Fit], metric: Metric) -> list[float]:
