@@ -42,6 +42,7 @@ def project(tmp_path_factory):
     table.rename({"revenue": "price"}).write_csv(folder / "diamonds.csv")
     table.select("size", "town", Survived=pl.col("revenue") > 2.5).write_csv(folder / "titanic.csv")
     table.select("size", "town", churned=pl.col("revenue") > 4).write_csv(folder / "customers.csv")
+    table.select("size", "town", digit=pl.col("revenue").clip(1, 3).round()).write_csv(folder / "digits.csv")
     with contextlib.chdir(folder):
         brief_tune("titanic.csv", "Survived")
         tune("diamonds.csv", "price", config="basic", trials=18, rounds=3, quiet=True)  # an example loads trial 17

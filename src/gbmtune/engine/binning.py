@@ -93,7 +93,7 @@ def learn_edges(matrix: Array, threads: int = 1) -> tuple[Edges, Array]:
         probes[start:stop] = ordered[:, np.arange(1, 2 * PROBES, 2) * len(matrix) // (2 * PROBES)]
 
     over_ranges(find, len(edges), max(GROUP, _STEP_VALUES // 4 // len(matrix)), threads)
-    is_sparse = sparse_columns(probes)
+    is_sparse = sparse_columns(probes, len(matrix))
     order = np.lexsort((-np.count_nonzero(edges < np.inf, axis=1), is_sparse))
     sparse = order[is_sparse[order]]
     middle = probes[sparse, PROBES // 2, None]

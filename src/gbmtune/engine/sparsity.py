@@ -9,15 +9,16 @@ from gbmtune.engine.kernels.sparse import list_unusual
 from gbmtune.engine.threads import over_ranges
 
 PROBES = 31  # evenly spaced quantiles of a column, which tell how many rows lack its commonest value
-BIN_COST, _ROW_COST = 3, 24  # of an unusual bin and of a row's list, where adding up a plain bin costs 1
+# Where adding up a plain bin costs 1: an unusual bin, a row's list, and filling the usual bins throughout a tree.
+BIN_COST, _ROW_COST, _TREE_COST = 3, 16, 60_000
 
 
-def sparse_columns(probes: Array) -> Array:
+def sparse_columns(probes: Array, rows: int) -> Array:
     """A mask, from each column's probes. A value that fills most of a column is its middle one."""
     middle = probes[:, PROBES // 2, None]
     unusual = np.count_nonzero((probes != middle) & ~(np.isnan(probes) & np.isnan(middle)), axis=1) / PROBES
     saving = np.maximum(0, 1 - BIN_COST * unusual)
-    return (saving > 0) & (saving.sum() > _ROW_COST)
+    return (saving > 0) & (saving.sum() > _ROW_COST + _TREE_COST / rows)
 
 
 def sparse_rows(columns: Array, rows: int, usual: Array, threads: int) -> Sparse:

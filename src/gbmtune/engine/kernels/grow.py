@@ -15,13 +15,13 @@ def grow(
     nodes, tree, spans = space.nodes[worker], space.tree[worker], space.spans[worker]
     waiting, free = space.lists[worker, 0], space.lists[worker, 1]
     n_waiting = n_free = 0
-    leaves, next_slot = 1, workers + 1
+    leaves, next_slot = 1, workers + 1  # the first histograms are the workers' scratch, and the next the root's
     small = large = 0
     nodes[0].depth = nodes[0].leaf = nodes[0].children = 0
     nodes[0].slot = workers if (nodes[0].tally & rules.count_mask) > settings.few_rows else NO_SLOT
-    work, bins_work, row_work = 0.0, 0.0, 1.0 + 0.3 * settings.features
-    unusual = len(space.sparse.places) / max(1, len(space.sparse.starts))
-    sparse_row_work = 1.0 + 0.3 * space.sparse.first + 0.5 * unusual
+    # Work is in about nanoseconds: for a row of a small node, a row of a kept histogram, and a search of all bins.
+    work, small_row_work, bins_work = 0.0, 1.0 + 0.3 * settings.features, 0.0
+    row_work = 1.0 + 0.3 * space.sparse.first + 0.5 * len(space.sparse.places) / max(1, len(space.sparse.starts))
     for bins in space.group_bins:
         bins_work += 2.5 * bins
 
@@ -29,12 +29,12 @@ def grow(
     while True:
         if searching:
             search_siblings(space, columns, settings, rules, small, large, key, worker, workers)
-            work += (nodes[small].tally & rules.count_mask) * sparse_row_work * (nodes[large].slot != NO_SLOT)
+            work += (nodes[small].tally & rules.count_mask) * row_work * (nodes[large].slot != NO_SLOT)
             for side in range(1 if large == small else 2):
                 index = small if side else large  # the small one last, to be split first, while it is in the cache
-                own_work = (nodes[index].tally & rules.count_mask) * row_work * (nodes[index].slot == NO_SLOT)
-                work += own_work + min(bins_work, 2 * own_work or bins_work)
                 node, node.finder = nodes[index], 0
+                adding = (node.tally & rules.count_mask) * small_row_work
+                work += adding + min(bins_work, 2 * adding) if node.slot == NO_SLOT else bins_work
                 for other in range(1, workers):
                     if space.splits[other, index].score > space.splits[node.finder, index].score:
                         node.finder = other
@@ -77,6 +77,7 @@ def grow(
             spans[parent.children + 1, 0], spans[parent.children + 1, 1] = middle, stop
             work += 0.4 * (parent.tally & rules.count_mask)
 
+        # The large child keeps its parent's histogram and the small one gets a free one, unless they have few rows.
         right_is_small = (right.tally & rules.count_mask) < (left.tally & rules.count_mask)
         small, large = parent.children + right_is_small, parent.children + 1 - right_is_small
         left.slot = right.slot = NO_SLOT

@@ -31,6 +31,29 @@ def can_split(node: Any, depth: int, rules: Rules) -> bool:
 
 
 @inline
+def _add_own_rows(space: Workspace, histogram: Array, rows: Array) -> None:
+    """The histogram of one worker's rows, for all features, but without the sparse ones' usual bins."""
+    for group in range(len(space.group_bins)):
+        clear(histogram, group, space.group_bins[group])
+    for feature in range(0, space.sparse.first, PANEL):
+        target, count = histogram[feature // GROUP * GROUP_SIZE :], min(PANEL, space.sparse.first - feature)
+        accumulate(target, space.panels[feature // PANEL], 0, count, rows, space.cells, False)
+    if len(space.sparse.usual):
+        accumulate_sparse(histogram, space.sparse, rows, space.cells)
+
+
+@inline
+def _add_all_rows(
+    space: Workspace, histogram: Array, rows: Array, index: int, first: int, stop: int, subtract: bool, workers: int
+) -> None:
+    """Add or subtract every worker's rows of a node, for these features of one panel."""
+    target, panel = histogram[first // GROUP * GROUP_SIZE :], space.panels[first // PANEL]
+    for owner in range(workers):
+        theirs = rows[space.spans[owner, index, 0] : space.spans[owner, index, 1]]
+        accumulate(target, panel, first % PANEL, stop - first, theirs, space.cells, subtract)
+
+
+@inline
 def search_siblings(
     space: Workspace, columns: Array, settings: Settings, rules: Rules, small: int, large: int, key: int,
     worker: int, workers: int,
@@ -42,17 +65,10 @@ def search_siblings(
     groups, partials, has_own = len(group_bins), space.histograms[:workers], nodes[small].slot != NO_SLOT
     rows, siblings = space.rows[nodes[small].depth % 2], 1 if large == small else 2
     sparse, enough_rows = space.sparse, (nodes[small].tally & rules.count_mask) > _MANY_ROWS or groups < workers
-    by_rows = has_own and (sparse.first < settings.features or (workers > 1 and enough_rows))
+    by_rows = has_own and (len(sparse.usual) > 0 or (workers > 1 and enough_rows))  # or else by features
     if by_rows:
-        partial = partials[worker] if workers > 1 else own
-        for group in range(groups):
-            clear(partial, group, group_bins[group])
         mine = rows[space.spans[worker, small, 0] : space.spans[worker, small, 1]]
-        for feature in range(0, sparse.first, PANEL):
-            target, count = partial[feature // GROUP * GROUP_SIZE :], min(PANEL, sparse.first - feature)
-            accumulate(target, space.panels[feature // PANEL], 0, count, mine, space.cells, False)
-        if sparse.first < settings.features:
-            accumulate_sparse(partial, sparse, mine, space.cells)
+        _add_own_rows(space, partials[worker] if workers > 1 else own, mine)
     meet(space.signals, workers)
 
     first, stop = share(groups, worker, workers)
@@ -70,16 +86,12 @@ def search_siblings(
             search_small_node(space, columns, settings, rules, node, least_rows, first, stop, worker, workers)
 
     while first < stop and nodes[large].slot != NO_SLOT:  # one panel at a time, while its histograms are in the cache
-        panel = first // PANEL_GROUPS
-        last = min(stop, (panel + 1) * PANEL_GROUPS)
+        last = min(stop, (first // PANEL_GROUPS + 1) * PANEL_GROUPS)
         if not by_rows:
             for group in range(first, last if has_own else first):
                 clear(own, group, group_bins[group])
-            target, features = (own if has_own else rest)[first * GROUP_SIZE :], min(last * GROUP, settings.features)
-            for owner in range(workers):
-                theirs = rows[space.spans[owner, small, 0] : space.spans[owner, small, 1]]
-                column, count = first * GROUP % PANEL, features - first * GROUP
-                accumulate(target, space.panels[panel], column, count, theirs, space.cells, not has_own)
+            target, end = own if has_own else rest, min(last * GROUP, settings.features)
+            _add_all_rows(space, target, rows, small, first * GROUP, end, not has_own, workers)
         for group in range(first, last):
             bins = group_bins[group]
             for owner in range(1, workers if by_rows else 0):
