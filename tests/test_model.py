@@ -316,3 +316,8 @@ def test_importance_scales_with_a_huge_target():
     tables = shop(200), shop(200).with_columns(pl.col("y") * 2.0**900)
     usual, huge = (gbmtune.permutation_importance(gbmtune.train(rows["size", "y"], "y"), rows) for rows in tables)
     assert huge["std"][0] == pytest.approx(usual["std"][0] * 2.0**900)
+
+
+def test_explaining_no_rows_keeps_the_columns():
+    model = gbmtune.train(shop(), "y", rounds=3)
+    assert model.explain(shop().clear()).schema == model.explain(shop()).schema

@@ -50,7 +50,9 @@ def _race(name: str, ours: Callable[[], object], *peers: Callable[[], object]) -
 
 def _command(*arguments: object) -> float:
     """Run Python, and give its peak memory in MB."""
-    with psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         peak = 0
         with contextlib.suppress(psutil.Error):
             while process.poll() is None:

@@ -136,7 +136,7 @@ class Model:
         """
         values, base = self.shapley_values(self.schema.encode(rows), threads)
         (outputs, columns, count), names = values.shape, [column.name for column in self.schema.columns]
-        table = pl.DataFrame(values.transpose(1, 2, 0).reshape(columns, count * outputs), schema=names, orient="col")
+        table = pl.DataFrame(list(map(pl.Series, names, values.transpose(1, 2, 0).reshape(columns, count * outputs))))
         extra = [pl.Series("base_value", np.tile(base, count))]
         if outputs > 1:
             extra.append(pl.Series("class", self.target.labels).gather(np.tile(np.arange(outputs), count)))

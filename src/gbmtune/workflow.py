@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from gbmtune.config import Config
-from gbmtune.data.sources import as_series, with_target
+from gbmtune.data.read import with_target
 from gbmtune.engine.threads import thread_count
 from gbmtune.model import Model
 from gbmtune.recipe import recipe_to_dict
@@ -53,10 +53,11 @@ def tune(
     """
     started = time.monotonic()
     if not isinstance(target, str | int | None):
-        indexes = [str(settings.get(role)) for role in ("weight", "group", "time")]  # each may name a pandas index
-        data, target = with_target(data, target, indexes)
+        given = Config.load(config, **settings)
+        indexes = tuple(filter(None, (given.weight, given.group, given.time)))  # each may name a pandas index
+        data, target = with_target(data, target, given.read, indexes)
         if isinstance(test_data, tuple):
-            test_data, _ = with_target(test_data[0], as_series(target, test_data[1]), indexes)
+            test_data, _ = with_target(test_data[0], test_data[1], given.read, indexes, target)
     (path, rows), (test_path, test_rows) = path_or_rows(data), path_or_rows(test_data)
     loaded = Config.load(config, data=path, test_data=test_path, target=target, **settings)
     return run_study(loaded, Screen(quiet), started, scheduler, rows, test_rows)

@@ -39,7 +39,7 @@ def test_rows_in_order_of_a_date_may_be_a_forecast():
 
 
 def test_a_target_needs_its_table(folder):
-    with pytest.raises(InputError, match="Name the table that holds 'y'"):
+    with pytest.raises(InputError, match="'y', is named, but no table"):
         gbmtune.tune(target="y")
 
 
@@ -64,6 +64,10 @@ def test_rows_and_targets_apart_give_the_study_of_the_whole_table(store):
     for X in (table.drop(columns="price"), table):  # a Series that is still in the frame is not an input
         apart = tune(X, table["price"], trials=2, test_data=(test.drop(columns="price"), test["price"].to_numpy()))
         assert (apart.run_id, apart.model.to_bytes()) == (whole.run_id, whole.model.to_bytes())
+    derived = tune(table.drop(columns="price"), 2 * table["area"], trials=1).model  # it has that column's name
+    assert (derived.target.name, derived.schema.columns[0].name) == ("area_", "area")
+    twice = table.rename(columns={"age": "area"})
+    assert "area.1" in tune(twice, table["price"], trials=1, duplicate_names="rename").model.schema.names
     X = table[["area", "age"]].to_numpy()
     assert np.corrcoef(tune(X, table["price"].to_numpy(), trials=1).model.predict(X), table["price"])[0, 1] > 0.9
     with pytest.raises(InputError, match="400 rows, but 3 values"):

@@ -72,9 +72,9 @@ def _is_units(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
     """Whether a row has no number, but words over several columns that otherwise hold nothing else."""
     if any(map(_NUMBER.fullmatch, row)):
         return False
-    over_numbers, only_dashes = 0, not "".join(row).strip("-")
+    over_numbers, only_signs = 0, not "".join(row).strip("-%$€£¥")
     for position, cell in enumerate(row):
-        if cell and (only_dashes or cell.lower().removeprefix("-") not in (*MISSING_VALUE, "", "inf", "infinity")):
+        if cell and (only_signs or cell.lower().removeprefix("-") not in (*MISSING_VALUE, "", "inf", "infinity")):
             cells = [other[position] for other in data if position < len(other) and other[position] not in MISSING_TEXT]
             over_numbers += bool(cells) and all(map(_NUMBER.fullmatch, cells))
     return over_numbers >= 2

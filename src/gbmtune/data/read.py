@@ -1,4 +1,4 @@
-"""A table with its columns typed and its missing values null, for the user to look at."""
+"""Whole tables: typed for the user to look at, or raw for training."""
 
 import os
 from dataclasses import fields
@@ -10,9 +10,9 @@ from gbmtune.data import words
 from gbmtune.data.coded import Coded, Values
 from gbmtune.data.columns import recognise
 from gbmtune.data.layout import is_empty
-from gbmtune.data.names import UNNAMED
+from gbmtune.data.names import UNNAMED, safe_name, unused_name
 from gbmtune.data.reading import Reading, ReadOptions
-from gbmtune.data.sources import is_pandas_frame, pandas_columns, raw_table
+from gbmtune.data.sources import as_series, check_length, is_pandas_frame, pandas_columns, raw_table
 from gbmtune.errors import InputError
 from gbmtune.spelling import unknown_option
 
@@ -54,6 +54,20 @@ def filled_columns(source: Any, reading: Reading, wanted: tuple[str, ...] = ()) 
         [c for c in columns.values() if not isinstance(c, Coded) and c.dtype == pl.String] or None
     )
     return columns
+
+
+def with_target(
+    rows: Any, y: Any, options: ReadOptions, wanted: tuple[str, ...], name: str | None = None
+) -> tuple[pl.DataFrame, str]:
+    """The rows with these targets as a column, and its name: `name`, or one that takes the place of no input."""
+    is_file = isinstance(rows, str | os.PathLike)
+    table = as_table(rows, options) if is_file else raw_table(rows, Reading(options), wanted)
+    targets = as_series(name or safe_name(str(getattr(y, "name", None) or "target")), y)
+    check_length(targets, table.height, "target")
+    # A Series that is still in its frame is the target there too. One made from a column only has that column's name.
+    if name is None and targets.name in table.columns and not targets.equals(table[targets.name]):
+        targets = targets.alias(unused_name(targets.name, table.columns))
+    return table.with_columns(targets), targets.name
 
 
 def _typed(text: pl.Series, reading: Reading) -> pl.Series:

@@ -11,7 +11,7 @@ import polars as pl
 from gbmtune.data.coded import Coded, Values, as_frame, uncoded
 from gbmtune.data.files import read_whole
 from gbmtune.data.limits import check_width
-from gbmtune.data.names import positional_names, safe_name, unique_names, unused_name
+from gbmtune.data.names import positional_names, safe_name, unique_names
 from gbmtune.data.numbers import EXACT_FLOATS
 from gbmtune.data.reading import Reading
 from gbmtune.data.words import as_text
@@ -50,14 +50,6 @@ def raw_table(source: Any, reading: Reading, wanted: Collection[str] = ()) -> pl
         table = pl.DataFrame([values.alias(safe_name(values.name)) for values in table])
     reading.table = table
     return table
-
-
-def with_target(rows: Any, y: Any, wanted: Collection[str]) -> tuple[pl.DataFrame, str]:
-    """The rows with these targets as a column, and its name. It replaces the column that a named Series came from."""
-    table = raw_table(rows, Reading(), wanted)
-    name = safe_name(str(getattr(y, "name", None) or unused_name("target", table.columns)))
-    check_length(targets := as_series(name, y), table.height, "target")
-    return table.with_columns(targets), name
 
 
 def check_length(values: pl.Series, rows: int, what: str) -> None:

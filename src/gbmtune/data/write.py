@@ -97,6 +97,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             if path.exists():
                 unfinished.chmod(path.stat().st_mode)
             yield file
+            file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
     finally:

@@ -174,7 +174,7 @@ def _source(config: Config, rows: Any) -> tuple[Any, str, str]:
     """The table's source, a word for it, and its target."""
     if rows is None and config.data is None:
         if config.target not in (None, TARGETS[config.demo]):
-            raise InputError(f"Name the table that holds {config.target!r}, with --data (data= in Python).")
+            raise InputError(f"A target, {config.target!r}, is named, but no table. Name one with --data.")
         return demo_source(config.demo, config.seed), config.demo, TARGETS[config.demo]
     if config.target is None:
         raise InputError("Name the column to predict with --target (target= in Python).")

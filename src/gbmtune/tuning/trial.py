@@ -20,7 +20,7 @@ from gbmtune.training import Fit, fit
 from gbmtune.tuning.policy import Hurdle, loss_of
 from gbmtune.waiting import Abandoned, raise_if_set
 
-_LEAST_SHUFFLED_ROWS = 10_000
+_LEAST_SHUFFLED_ROWS, _LEAST_OF_A_CLASS = 10_000, 200
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,8 @@ def _rows_to_shuffle(bench: Bench, first: Fit) -> Dataset:
     # A tree runs again for each column that it reads, at about one unit of work a row.
     runs = bench.importance_repeats * np.minimum(np.diff(forest.starts), len(valid.schema.inputs)).sum()
     most = max(_LEAST_SHUFFLED_ROWS, int(first.work / 2 / max(1, runs)))
+    if valid.target.labels:
+        most = max(most, _LEAST_OF_A_CLASS * len(valid.y) // np.unique_counts(valid.y).counts.min())
     return valid if len(valid.y) <= most else valid.take(np.random.default_rng(0).permutation(len(valid.y))[:most])
 
 
