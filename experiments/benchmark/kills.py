@@ -79,8 +79,10 @@ def check(arguments: list[str], kills: int, seed: int) -> int:
 def main(data: Path, kills: int = 50, seed: int = 0, trials: int = 40) -> None:
     """Kill default studies of `titanic` with SIGKILL, continue them, and compare them with an uninterrupted one."""
     os.environ.pop("MLFLOW_TRACKING_URI", None)
-    table = str((data / "titanic.csv.gz").resolve())
-    studies = check(["--data", table, "--target", "Survived", "--trials", str(trials), "--threads", "2"], kills, seed)
+    arguments = [str((data / "titanic.csv.gz").resolve()), "--target=Survived", f"--trials={trials}", "--threads=2"]
+    with tempfile.TemporaryDirectory() as folder:
+        run(Path(folder), arguments)  # compiles: kills that were timed by such a run would mostly come too late
+    studies = check(arguments, kills, seed)
     print(f"{kills} kills in {studies} studies: each ended with the uninterrupted study's trials and model.")
 
 
