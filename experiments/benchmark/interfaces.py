@@ -45,7 +45,8 @@ def _coded(rows: Any) -> Any:
 
 
 def _race(name: str, ours: Callable[[], object], *peers: Callable[[], object]) -> Race:
-    return name, timed(ours, least_runs=2)[0], min(timed(peer, 1)[0] for peer in peers)
+    ours()  # loads the compiled code
+    return name, timed(ours)[0], min(timed(peer, 1)[0] for peer in peers)
 
 
 def _command(*arguments: object) -> float:
