@@ -128,26 +128,27 @@ def main(
     plot: Path | None = None,
     plotted: str = "california_housing,bike_hourly,bank_marketing",
 ) -> None:
-    """Test loss and wall time of the default study, against tuned LightGBM. A peer's long search is extrapolated."""
+    """Test loss and wall time of the default study, against tuned LightGBM.
+
+    A search that `peer_seconds` cuts short has its time scaled up, and 0 runs none.
+    """
     data = data.resolve()
     for name in ("abalone", "titanic"):  # compiling happens once, so it is left out
-        study(data, real(data, name), 0, 8)
-    print(
-        "| Table | Loss | / tuned LightGBM here | / reference LightGBM | / best peer | Seconds | LightGBM's (trials) |"
-    )
+        study(data, real(data, name), 0, 1)
+    print("| Table | Loss | / reference LightGBM | / best peer | Seconds | LightGBM's seconds (trials), loss |")
     ratios, curves = [], {}
     for name in tables.split(","):
         case, curved = real(data, name, seed), plot and name in plotted.split(",")
         ours = study(data, case, seed)
-        *earlier, peer = lightgbm_search(case, (10, 25, 50, TRIALS) if curved else (TRIALS,), peer_seconds)
-        references = REFERENCE[name] if seed == 0 else (np.nan, np.nan)
-        ratios.append([ours.loss / loss for loss in (peer.loss, *references)])
-        scaled = peer.seconds + peer.searching * (TRIALS / peer.trials - 1)  # the refit happens only once
+        ratios.append([ours.loss / loss for loss in (REFERENCE[name] if seed == 0 else (np.nan, np.nan))])
         cells = " | ".join(f"{ratio:.3f}" for ratio in ratios[-1])
-        print(
-            f"| {name} | {ours.loss:.5g} | {cells} | {ours.seconds:.0f} | {scaled:.0f} ({peer.trials}) |",
-            flush=True,
-        )
+        print(f"| {name} | {ours.loss:.5g} | {cells} | {ours.seconds:.0f} | ", end="", flush=True)
+        if not peer_seconds:
+            print("|")
+            continue
+        *earlier, peer = lightgbm_search(case, (10, 25, 50, TRIALS) if curved else (TRIALS,), peer_seconds)
+        scaled = peer.seconds + peer.searching * (TRIALS / peer.trials - 1)  # the refit happens only once
+        print(f"{scaled:.0f} ({peer.trials}), {peer.loss:.5g} |", flush=True)
         if curved:
             curves[name] = {
                 "gbmtune": [*(study(data, case, seed, trials) for trials in (8, 40)), ours],
