@@ -24,6 +24,7 @@ search:
     learning_rate: 0.06
     early_stopping_rounds: 40
     l2: 1.0
+    thinning: 0.5
   starts:                 # the next trials: strong and unlike each other; never pruned
     - {max_leaves: 80, min_samples: 4, row_sample: 0.95, column_sample: 0.5, random_thresholds: true, pair_features: 20}
     - {max_leaves: 128, min_samples: 2, row_sample: 0.9, column_sample: 0.25}

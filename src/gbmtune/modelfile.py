@@ -12,7 +12,7 @@ from gbmtune.engine.forest import Forest
 from gbmtune.engine.kernels.layout import BINS, LEAF, Array
 from gbmtune.errors import ModelFileError
 
-FORMAT, VERSION = "gbmtune model", 1
+FORMAT, VERSION = "gbmtune model", 2
 _HEADER = "model.json"
 
 

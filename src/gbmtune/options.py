@@ -44,6 +44,7 @@ class GBMOptions:
     tweedie_power: Annotated[float, Field(ge=1, le=2)] = 1.5
     monotone: dict[str | int, Literal[-1, 0, 1]] | None = None  # by column name, or by position
     class_weight: Literal["balanced"] | dict[ClassLabel, NonNegative] | None = None
+    thinning: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     def __post_init__(self) -> None:
         for name, validator in _VALIDATORS.items():

@@ -61,7 +61,8 @@ def fit_forest(
     valid_rows = make_rows(data.valid, valid.y, _typical_one(valid.weights)[0], loss, units, options.rounds)
     useful = (train_rows.size + _SEARCH_ROWS) * settings.features // _WORKER_VALUES
     workers = max(1, min(threads, len(train_rows.losses), useful))
-    space = make_workspace(data, directions, settings, train_rows.size, cells, workers)
+    thinning = options.thinning * loss.thinning_unit(train.y)
+    space = make_workspace(data, directions, thinning, settings, train_rows.size, cells, workers)
 
     progress = np.zeros(1, layout.PROGRESS)
     starts = np.zeros(options.rounds * loss.outputs + 1, np.int64)
@@ -85,6 +86,8 @@ def fit_forest(
     history = FitHistory(curve(train_rows, train), valid_curve, best, min(valid_curve, default=None), loss.metric)
     starts = starts[: best * loss.outputs + 1].copy()
     forest = Forest(data.edges, leaves[: starts[-1]].copy(), starts, units.start, units.step)
+    if thinning.any():  # the rows that were kept are no fair sample, and SHAP values need one
+        forest.recount(data.train, train_rows.size, threads)
     valid_raw = forest.to_raw(forest.sums(data.valid, valid_rows.size, threads))
     return Boosted(forest.pruned(), history, valid_raw, float(progress["work"][0]))
 

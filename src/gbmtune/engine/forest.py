@@ -11,6 +11,7 @@ from gbmtune.engine.arrays import aligned, flatten, whole_tiles
 from gbmtune.engine.binning import Edges
 from gbmtune.engine.kernels.layout import BINS, STEP, TILE, Array
 from gbmtune.engine.kernels.predict import add_trees, link_splits, walk_trees
+from gbmtune.engine.kernels.replay import count_covers
 from gbmtune.engine.threads import over_ranges
 from gbmtune.options import MOST_LEAVES
 
@@ -72,6 +73,14 @@ class Forest:
 
         self.over_rows(add, rows, threads)
         return sums[:, :rows]
+
+    def recount(self, columns: Array, rows: int, threads: int) -> None:
+        """Make the leaves' covers those of these binned rows."""
+
+        def count(first: int, stop: int) -> None:
+            count_covers(self.leaves, self.starts[first : stop + 1], columns, rows, np.empty(TILE, np.uint16))
+
+        over_ranges(count, self.trees, 1 + _STEP_WORK // (rows * (len(self.leaves) // self.trees + 128)), threads)
 
     def over_rows(self, task: Callable[[int, int], object], rows: int, threads: int, passes: int = 1) -> None:
         """Share out padded rows, in steps that are short for a task that runs the forest `passes` times."""

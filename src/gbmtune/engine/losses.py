@@ -14,6 +14,8 @@ from gbmtune.engine.kernels.layout import Array
 from gbmtune.errors import InputError
 from gbmtune.options import GBMOptions
 
+_MOST_THINNING = 50  # more would save no time, and cost the Hessians' sums their last bits
+
 
 @dataclass(frozen=True)
 class Units:
@@ -53,6 +55,10 @@ class Loss:
 
     def loop_parameter(self, units: Units) -> float:
         return self.parameter
+
+    def thinning_unit(self, y: Array) -> Array:
+        """For each output, the gradient below which a `thinning` of 1 thins rows, in mean sizes of a gradient."""
+        return np.zeros(self.outputs)
 
     def hessian_unit(self, units: Units) -> float:
         """The true Hessian of a row whose Hessian is 1 in the loop."""
@@ -168,6 +174,11 @@ class LogLoss(Loss):
         logs = np.log(np.maximum(totals / totals.sum(), 1e-12))
         start = logs[1:] - logs[0] if self.outputs == 1 else logs
         return Units(start, first_raw=start[:, None])
+
+    def thinning_unit(self, y: Array) -> Array:
+        # A class's own rows hold half of its gradients' sizes, and all other rows the other half.
+        own = np.bincount(y.astype(np.intp), minlength=self.outputs)[: self.outputs]
+        return np.minimum(len(y) / 2 / np.maximum(1, np.minimum(own, len(y) - own)), _MOST_THINNING)
 
     def curve(self, mean_loss: Array, y: Array, weights: Array | None, units: Units) -> Array:
         return mean_loss

@@ -51,7 +51,7 @@ def make_rows(
 
 
 def make_workspace(
-    data: BinnedData, directions: Array, settings: Settings, size: int, cells: Array, workers: int
+    data: BinnedData, directions: Array, thinning: Array, settings: Settings, size: int, cells: Array, workers: int
 ) -> Workspace:
     groups, stride, nodes = len(data.group_bins), row_stride(size), 2 * settings.max_leaves
     padded_directions = np.zeros(groups * GROUP, np.float32)
@@ -72,6 +72,7 @@ def make_workspace(
         group_bins=data.group_bins,
         directions=padded_directions,
         drawn=np.zeros(stride, np.uint8),
+        thinning=thinning,
         cells=cells,
         rows=np.empty((2, stride), np.uint32),
         spans=np.empty((workers, nodes, 2), np.int64),

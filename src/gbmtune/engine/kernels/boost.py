@@ -65,11 +65,13 @@ def boost(
             start, stop = train.stripes[stripe], min(train.size, train.stripes[stripe + 1])
             draw_rows(space.drawn, start, stop, train.size, settings.row_sample, settings.seed, round_)
 
-        scales = fixed_point_scales(train.magnitudes, output, settings.count_bits)
+        key = mix(mix(settings.seed, -1), trees)
+        scales = fixed_point_scales(train, output, space.thinning[output], settings.count_bits)
         start, stop = train.stripes[first], train.stripes[last]
         end, tally, gradient = pack_cells(
-            train.derivatives[output], scales, settings.count_bits, space.drawn, space.cells, space.rows[0], start, stop
-        )
+            train.derivatives[output], scales, settings.count_bits, key, space.drawn, space.cells, space.rows[0],
+            start, stop,
+        )  # fmt: skip
         space.spans[worker, 0, 0], space.spans[worker, 0, 1] = start, end
         # The last node is spare: it carries this worker's sums to the others.
         sums, root = space.nodes[:, space.nodes.shape[1] - 1], space.nodes[worker, 0]
@@ -87,7 +89,6 @@ def boost(
             settings.l2 * scales[1],
         )
         rules = Rules(settings.count_bits, count_mask, settings.min_samples, min_hessian, l2)
-        key = mix(mix(settings.seed, -1), trees)
         leaves, growing = grow(space, train.columns, settings, rules, key, worker, workers)
         set_leaves(space, train, settings, rules, scales, leaves, worker, workers)
         _advance(train, settings, tree[:leaves], output, ids, worker, workers)

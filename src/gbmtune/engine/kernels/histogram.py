@@ -10,11 +10,11 @@ import numpy as np
 from numba import types
 
 from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, STEP, Array
+from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, STEP, Array, Rows
+from gbmtune.engine.kernels.sampling import mix, thin
 from gbmtune.engine.kernels.simd import (
     bits_of,
     convert,
-    count_true,
     define_intrinsic,
     filled,
     interleave,
@@ -30,6 +30,7 @@ from gbmtune.engine.kernels.vectormath import round_to_integer
 AHEAD = 24  # rows between asking memory for a row and needing it
 # For each mask of eight bits, the positions of those that are set, first.
 _POSITIONS = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), axis=1, kind="stable").astype(np.uint8)
+_SET_BITS = np.bitwise_count(np.arange(256))
 
 
 @define_intrinsic
@@ -39,39 +40,43 @@ def is_wide(cells: Any) -> Any:
 
 
 @inline
-def fixed_point_scales(magnitudes: Array, output: int, count_bits: int) -> tuple[float, float]:
-    """The largest factors for gradients and for Hessians with which no sum over rows can overflow."""
+def fixed_point_scales(train: Rows, output: int, thinning: float, count_bits: int) -> tuple[float, float, float]:
+    """The largest factors for gradients and for Hessians with which no sum over rows can overflow, and the gradient
+    below which rows are thinned."""
     gradient = hessian = 1e-200
-    for stripe in range(len(magnitudes)):
-        gradient += magnitudes[stripe, output, 0]
-        hessian += magnitudes[stripe, output, 1]
+    for stripe in range(len(train.magnitudes)):
+        gradient += train.magnitudes[stripe, output, 0]
+        hessian += train.magnitudes[stripe, output, 1]
     if count_bits == 0:
-        return 1.9 * 2**30 / gradient, 1.0
-    return 2.0**50 / gradient, (1 << min(50, 62 - count_bits)) / hessian
+        return 1.9 * 2**30 / gradient, 1.0, 0.0
+    added = thinning * gradient  # at most, by weighing rows up; log loss's Hessian is under twice its gradient
+    return 2.0**50 / (gradient + added), (1 << min(50, 62 - count_bits)) / (hessian + 2 * added), added / train.size
 
 
 @inner
 def pack_cells(
-    derivatives: Array, scales: tuple[float, float], count_bits: int, drawn: Array, cells: Array, rows: Array,
-    start: int, stop: int,
+    derivatives: Array, scales: tuple[float, float, float], count_bits: int, key: int, drawn: Array, cells: Array,
+    rows: Array, start: int, stop: int,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Make these rows' cells, and list the drawn ones from rows[start] on. Gives the list's end and its two sums."""
     end: Any = start
     tallies = sums = filled(load(cells, 0, STEP), 0)
     for at in range(start, stop, STEP):
-        place = at // STEP * derivatives.shape[1]
-        gradient = convert(load(derivatives, place, STEP), np.float64)
-        fixed, tally = convert(round_to_integer(gradient * scales[0]), cells), filled(sums, 1)
+        place, chosen = at // STEP * derivatives.shape[1], load(drawn, at, STEP) > 0
+        gradient, tally = load(derivatives, place, STEP), filled(sums, 1)
         if is_wide(cells):
-            hessian = convert(load(derivatives, place + STEP, STEP), np.float64)
-            tally = tally + (convert(round_to_integer(hessian * scales[1]), cells) << count_bits)
+            hessian = load(derivatives, place + STEP, STEP)
+            if scales[2] > 0.0:
+                kept, weight = thin(gradient, scales[2], mix(key, -at - 1))
+                chosen, gradient, hessian = chosen & kept, gradient * weight, hessian * weight
+            tally = tally + (convert(round_to_integer(convert(hessian, np.float64) * scales[1]), cells) << count_bits)
+        fixed = convert(round_to_integer(convert(gradient, np.float64) * scales[0]), cells)
         store(cells, 2 * at, interleave(tally, fixed))
-        chosen = load(drawn, at, STEP) > 0
         tallies, sums = tallies + where(chosen, tally, 0), sums + where(chosen, fixed, 0)
-        for first in range(at, at + STEP, 8):
-            eight = load(drawn, first, 8) > 0
-            store(rows, end, convert(load(_POSITIONS, bits_of(eight) * np.uint64(8), 8), rows) + first)
-            end += np.int64(count_true(eight))
+        for first in range(0, STEP, 8):
+            eight = bits_of(chosen) >> np.uint64(first) & np.uint64(255)
+            store(rows, end, convert(load(_POSITIONS, eight * np.uint64(8), 8), rows) + (at + first))
+            end += np.int64(_SET_BITS[eight])
     return end, np.int64(total(tallies)), np.int64(total(sums))  # type: ignore[return-value]
 
 

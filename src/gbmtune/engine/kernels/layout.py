@@ -24,7 +24,7 @@ NO_SLOT = -1  # the slot of a node that keeps no histogram
 LEAF = np.dtype(
     [
         ("value", np.float32),
-        ("cover", np.uint32),  # drawn training rows that ended here
+        ("cover", np.uint32),  # drawn training rows that ended here; with thinning, all that did
         ("feature", np.uint32),
         ("parent", np.uint16),
         ("threshold", np.uint8),  # bins above it go right
@@ -117,6 +117,7 @@ class Workspace(NamedTuple):
     group_bins: Array  # int64 [groups]: bins in use
     directions: Array  # float32 [padded features]: monotone constraints
     drawn: Array  # uint8 [padded rows]
+    thinning: Array  # float64 [outputs]: rows are thinned below this many times the mean size of a gradient
     cells: Array  # int32 (narrow) or int64 (wide) [padded rows * 2]: each row's tally and fixed-point gradient
     rows: Array  # uint32 [2, padded rows + slack]: row numbers; nodes of even and odd depth take turns
     spans: Array  # int64 [workers, nodes, 2]: a worker's share of a node, in `rows`

@@ -40,7 +40,7 @@ def _quantile(values: Array, weights: Array, wanted: float) -> float:
 
 @inner
 def set_leaves(
-    space: Workspace, train: Rows, settings: Settings, rules: Rules, scales: tuple[float, float], leaves: int,
+    space: Workspace, train: Rows, settings: Settings, rules: Rules, scales: tuple[float, ...], leaves: int,
     worker: int, workers: int,
 ) -> None:  # fmt: skip
     """Give each leaf Newton's step, or a quantile of its residuals, within the monotone constraints."""

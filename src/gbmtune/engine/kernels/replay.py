@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gbmtune.engine.kernels.jit import inline, inner
+from gbmtune.engine.kernels.jit import inline, inner, kernel
 from gbmtune.engine.kernels.layout import TILE, Array
 from gbmtune.engine.kernels.simd import convert, filled, lane_numbers, load, pick, prefetch, store, where
 
@@ -44,12 +44,30 @@ def add_values(tree: Array, ids: Array, scores: Array) -> None:
         store(scores, row, load(scores, row, _FEW) + convert(values, np.float64))
 
 
+@inline
+def _find_leaves(tree: Array, columns: Array, start: int, ids: Array) -> None:
+    if len(tree) <= 256:
+        _replay(tree, columns, start, ids, np.uint8)
+    else:
+        _replay(tree, columns, start, ids, np.uint16)
+
+
 @inner
 def add_tree(tree: Array, columns: Array, start: int, stop: int, raw: Array, ids: Array) -> None:
     """Add the tree's values to raw[start:stop]. Both ends are multiples of STEP."""
     for first in range(start, stop, TILE):
-        if len(tree) <= 256:
-            _replay(tree, columns, first, ids, np.uint8)
-        else:
-            _replay(tree, columns, first, ids, np.uint16)
+        _find_leaves(tree, columns, first, ids)
         add_values(tree, ids, raw[first : min(stop, first + TILE)])
+
+
+@kernel
+def count_covers(leaves: Array, starts: Array, columns: Array, rows: int, ids: Array) -> None:
+    """Set the cover of each leaf of these trees to how many of the rows end in it."""
+    for number in range(len(starts) - 1):
+        tree = leaves[starts[number] : starts[number + 1]]
+        for leaf in tree:
+            leaf.cover = 0
+        for first in range(0, rows, TILE):
+            _find_leaves(tree, columns, first, ids)
+            for row in range(min(TILE, rows - first)):
+                tree[ids[row]].cover += 1

@@ -1,9 +1,12 @@
 """Random choices. Each is a hash of the seed and of its place in the fit, so no thread's timing can change it."""
 
+from typing import Any
+
 import numpy as np
 
 from gbmtune.engine.kernels.jit import inline, inner, kernel
 from gbmtune.engine.kernels.layout import Array
+from gbmtune.engine.kernels.simd import absolute, convert, lane_numbers, reinterpret, where
 
 NEVER = 2**31 - 1
 
@@ -47,6 +50,17 @@ def draw_rows(drawn: Array, start: int, stop: int, size: int, row_sample: float,
         excess += np.int64(mark) - np.int64(marks[row])
         marks[row] = mark
         step += 1
+
+
+@inline
+def thin(gradients: Any, least: float, key: int) -> tuple[Any, Any]:
+    """Keep a row whose gradient is below `least` by that share of a chance. Gives those kept, and the weights that
+    leave every sum's expectation as it was."""
+    # Steps of the golden ratio from a random start: each lane is uniform, and together they leave no large gap.
+    spread = (lane_numbers(reinterpret(gradients, np.uint32)) * 0x9E3779B1 + key) >> 8
+    size = absolute(gradients)
+    kept = size > (convert(spread, np.float32) + 1.0) * (least / 2**24)
+    return kept, where(kept & (size < least), least / size, 1.0)
 
 
 @inner
