@@ -16,7 +16,7 @@ from gbmtune.errors import InputError
 from gbmtune.metrics import metric_for
 from gbmtune.model import Member, Model
 
-_MOST_SCORES = 2**21  # shuffled raw scores that are held at once
+_MOST_SCORES = 2**23  # shuffled raw scores that are held at once
 
 
 @dataclass(frozen=True)

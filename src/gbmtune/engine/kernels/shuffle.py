@@ -56,11 +56,14 @@ def add_shuffled_trees(
     The trees that use the column are added to sums[c, repeat], and as they are unshuffled to sums[c, -1].
     """
     tests, original, members = masks[0], masks[1], masks[2]
-    _, repeats, stride = shuffled.shape
+    (_, repeats, stride), outputs = shuffled.shape, sums.shape[2]
+    rounds = (len(starts) - 1) // outputs
     for first in range(start, stop, TILE):
         last = min(stop, first + TILE)
-        for number in range(len(starts) - 1):
-            tree, output = leaves[starts[number] : starts[number + 1]], number % sums.shape[2]
+        for turn in range(rounds * outputs):
+            output, round_ = divmod(turn, rounds)  # one output at a time, so that its sums stay in the cache
+            number = round_ * outputs + output
+            tree = leaves[starts[number] : starts[number + 1]]
             for k in range(1, len(tree)):
                 test = reinterpret(goes_right(tree[k], columns, np.int64(tree[k].feature) * stride + first), np.int64)
                 store(tests, k * WORDS, test)
