@@ -19,7 +19,6 @@ from gbmtune.engine.team import Team
 from gbmtune.engine.workspace import make_cells, make_rows, make_workspace
 from gbmtune.options import GBMOptions
 
-_SLICE_WORK = 3e7  # about 30 ms between returns to Python, where interrupts are heard
 _WORKER_VALUES = 40_000  # rows x features that make another thread worth its waiting
 _SEARCH_ROWS = 1000  # searching a feature's bins costs about as much as this many rows
 _CACHED_BYTES = 2**19
@@ -71,8 +70,7 @@ def fit_forest(
         while not progress["finished"][0]:
             if starts[progress["trees"][0]] + settings.max_leaves > len(leaves):
                 leaves = np.concatenate([leaves, leaves])
-            slice_work = _SLICE_WORK * workers
-            team.run(partial(boost, train_rows, valid_rows, space, settings, progress, leaves, starts, slice_work))
+            team.run(partial(boost, train_rows, valid_rows, space, settings, progress, leaves, starts))
             rounds = int(progress["trees"][0]) // loss.outputs
             if callback:
                 callback(rounds)

@@ -1,0 +1,30 @@
+"""Threads inside one fit give way when they do not get the cores."""
+
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
+
+from gbmtune.engine import team
+from gbmtune.engine.kernels.team import SIGNALS
+
+
+def test_a_team_starts_small_and_leaves_ever_more_to_one_thread_when_starved(monkeypatch):
+    clock, calls = SimpleNamespace(now=0.0), []
+    monkeypatch.setattr(team, "time", SimpleNamespace(perf_counter=lambda: clock.now, thread_time=time.thread_time))
+
+    def run(seconds):
+        def step(work, worker, workers):
+            if worker == 0:
+                clock.now += seconds  # which no thread spent on a core
+                calls.append((work, workers))
+
+        own.run(step)
+
+    with closing(team.Team(2, np.zeros(SIGNALS, np.int64))) as own:
+        for seconds in [0] * 5 + [100] * 8:
+            run(seconds)
+    work, workers = zip(*calls, strict=True)
+    assert workers == (2, 2, 2, 2, 2, 2, 1, 2, 1, 1, 1, 1, 2)
+    assert work[7] == work[0] < work[4] / 100
