@@ -4,7 +4,18 @@ from collections.abc import Callable
 
 import typer
 
-from experiments.benchmark import accuracy, inference, interfaces, kills, reading, resources, scaling, study, training
+from experiments.benchmark import (
+    accuracy,
+    commands,
+    inference,
+    interfaces,
+    kills,
+    reading,
+    resources,
+    scaling,
+    study,
+    training,
+)
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "training": training.main,
@@ -12,6 +23,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "explanation": inference.explanation,
     "interfaces": interfaces.main,
     "resources": resources.main,
+    "commands": commands.main,
     "reading": reading.main,
     "study": study.main,
     "accuracy": accuracy.main,

@@ -3,10 +3,7 @@
 import contextlib
 import logging
 import os
-import subprocess
-import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,12 +13,12 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import psutil
 
 import gbmtune
 from experiments.benchmark import libraries
 from experiments.benchmark.accuracy import lightgbm_search
 from experiments.benchmark.cases import Case
+from experiments.benchmark.commands import run_python
 from experiments.benchmark.libraries import Setup, timed
 from experiments.benchmark.shapes import SHAPES
 
@@ -47,21 +44,6 @@ def _coded(rows: Any) -> Any:
 def _race(name: str, ours: Callable[[], object], *peers: Callable[[], object]) -> Race:
     ours()  # loads the compiled code
     return name, timed(ours)[0], min(timed(peer, 1)[0] for peer in peers)
-
-
-def _command(*arguments: object) -> float:
-    """Run Python, and give its peak memory in MB."""
-    with psutil.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        peak = 0
-        with contextlib.suppress(psutil.Error):
-            while process.poll() is None:
-                peak = max(peak, process.memory_info().rss)
-                time.sleep(0.01)
-    if process.returncode:
-        raise RuntimeError(f"The command failed with status {process.returncode}.")
-    return peak / 1e6
 
 
 def one_model(case: Case) -> Iterator[Race]:
@@ -110,8 +92,8 @@ def one_model(case: Case) -> Iterator[Race]:
     yield _race("MLflow model's `predict`", partial(own.predict, rows), lambda: peer.predict(_coded(rows)))
 
     pl.from_pandas(rows).write_csv("new.csv")
-    command = partial(_command, "-m", "gbmtune", "predict", "new.csv", "--output=out.csv")
-    yield _race("`gbmtune predict`", command, partial(_command, "-c", _PREDICT_SCRIPT))
+    command = partial(run_python, "-m", "gbmtune", "predict", "new.csv", "--output=out.csv")
+    yield _race("`gbmtune predict`", command, partial(run_python, "-c", _PREDICT_SCRIPT))
 
 
 def studies(case: Case, peer_seconds: float) -> str:
@@ -119,7 +101,7 @@ def studies(case: Case, peer_seconds: float) -> str:
     table, task = case.X.assign(y=case.y), "classification" if case.classes else "regression"
     pl.from_pandas(table).write_csv("table.csv")
     flags = ["--target=y", f"--task={task}", f"--trials={TRIALS}", f"--threads={THREADS}", "--test-fraction=0"]
-    shell, memory = timed(partial(_command, "-m", "gbmtune", "tune", "table.csv", *flags))
+    shell, memory = run_python("-m", "gbmtune", "tune", "table.csv", *flags)
     model = gbmtune.load_best()
     loss = case.loss(model.predict_proba(case.X_test) if case.classes else model.predict(case.X_test))
     python, _ = timed(partial(gbmtune.tune, table, "y", task=task, trials=1, threads=THREADS, quiet=True))
