@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import gbmtune
 from gbmtune.cli.main import COMMANDS, application
-from gbmtune.workflow import tune
+from gbmtune.study.tune import tune
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

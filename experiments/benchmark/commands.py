@@ -14,8 +14,7 @@ import psutil
 
 import gbmtune
 from experiments.benchmark.cases import catalogue, split_table
-from gbmtune import workflow
-from gbmtune.reporting import write_report
+from gbmtune.study.report import write_report
 
 _LONG_REGRESSIONS = "california_housing", "diamonds", "flights", "bike_hourly", "wine_white", "abalone"
 
@@ -62,7 +61,7 @@ def footprint(data: Path) -> None:
         cost = run_python("-m", "gbmtune", "tune", file, "--target", target, "--threads=2")
         disk = sum(path.stat().st_size for path in Path().rglob("*") if path.is_file())
         print(f"The default study: {cost.megabytes:.0f} MB of memory, {disk / 1e6:.0f} MB on disk")
-        with patch.object(workflow, "write_report", timed_report):
+        with patch("gbmtune.study.tune.write_report", timed_report):
             gbmtune.tune(file, target, trials=101, threads=2, quiet=True)
 
 
@@ -71,8 +70,8 @@ def coverage(data: Path) -> None:
         (training, test), target = split_table(data, name), catalogue(data)[name]["target"]
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             model = gbmtune.tune(training, target, trials=3, test_fraction=0, quiet=True).model
-        bounds, truth = model.predict_interval(test, 0.9), test[target]
-        inside = (bounds["lower"] <= truth) & (truth <= bounds["upper"])
+        bounds, held_out = model.predict_interval(test, 0.9), test[target]
+        inside = (bounds["lower"] <= held_out) & (held_out <= bounds["upper"])
         print(f"{name}: 90% intervals cover {inside.to_numpy().mean():.1%}", flush=True)
 
 

@@ -16,8 +16,8 @@ import typer
 
 import gbmtune
 from gbmtune.errors import StoreError
-from gbmtune.records import Trial
 from gbmtune.tracking import tags
+from gbmtune.tuning.records import Trial
 
 _KILLS_PER_STUDY = 3
 

@@ -1,4 +1,4 @@
-"""Reading and encoding `flights`, against a plain polars.read_csv that is given the right options."""
+"""ReadState and encoding `flights`, against a plain polars.read_csv that is given the right options."""
 
 import gzip
 import multiprocessing
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from gbmtune.data.dataset import make_datasets
+from gbmtune.data.inference import make_dataset
 from gbmtune.data.roles import Roles
 
 
@@ -23,7 +23,7 @@ def plain_without_dates(path: Path) -> object:
 
 
 def ours(path: Path) -> object:
-    return make_datasets(path, None, Roles("arr_delay"))
+    return make_dataset(path, Roles("arr_delay"))
 
 
 def measure(read: Callable[[Path], object], path: Path, repeats: int) -> tuple[float, float]:

@@ -16,7 +16,7 @@ import psutil
 import typer
 
 import gbmtune
-from gbmtune.recording import Recorder
+from gbmtune.study.recorder import Recorder
 
 _TIME_LOAD = """
 import time, gbmtune

@@ -5,20 +5,20 @@ from typing import Any
 
 # Names load on first use, so that `--help` and loading a model do not pay for numba, Optuna or MLflow.
 _HOMES = {
-    "Config": "config",
-    "FitHistory": "engine.history",
-    "GBMClassifier": "estimators",
+    "Config": "config.settings",
+    "FitHistory": "engine.boosting",
+    "GBMClassifier": "model.estimators",
     "GBMOptions": "options",
-    "GBMRegressor": "estimators",
+    "GBMRegressor": "model.estimators",
     "GbmtuneError": "errors",
-    "Model": "model",
-    "load_best": "tracking.best",
-    "load_model": "model",
-    "permutation_importance": "explain",
-    "read_table": "data.read",
-    "refit": "refitting",
-    "train": "training",
-    "tune": "workflow",
+    "Model": "model.model",
+    "load_best": "tracking.load",
+    "load_model": "model.model",
+    "permutation_importance": "model.importance",
+    "read_table": "data.table",
+    "refit": "study.refit",
+    "train": "model.training",
+    "tune": "study.tune",
 }
 __all__ = list(_HOMES)
 

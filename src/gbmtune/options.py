@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from gbmtune.errors import InputError
-from gbmtune.spelling import unknown_option
+from gbmtune.errors import InputError, unknown_option
 
 MOST_DEPTH = 64
 MOST_LEAVES = 4096

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import gbmtune
 from gbmtune.cli.predict import predict
-from gbmtune.data import delimited
+from gbmtune.data.io import delimited
 from gbmtune.errors import InputError
 
 SIZE, PRICE = "size, [m²]", "цена"

@@ -12,10 +12,11 @@ import xlsxwriter
 from polars.testing import assert_frame_equal
 
 from gbmtune import read_table
-from gbmtune.data import delimited, limits
+from gbmtune.data import limits
+from gbmtune.data.io import delimited
 from gbmtune.errors import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore::gbmtune.data.reading.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::gbmtune.data.read_options.DataWarning")
 
 CLEAN = """zip,town,size,price,sold,day
 00501,São Paulo,1.5,1200,true,2024-01-31

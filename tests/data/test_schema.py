@@ -12,17 +12,17 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gbmtune import read_table
-from gbmtune.data.dataset import make_datasets
-from gbmtune.data.reading import DataWarning
+from gbmtune.data.inference import make_dataset
+from gbmtune.data.read_options import DataWarning
 from gbmtune.data.roles import Roles
 from gbmtune.data.schema import Schema
-from gbmtune.data.study_table import load_labelled
+from gbmtune.data.study_table import load_study_table
 from gbmtune.data.target import Target
 from gbmtune.errors import InputError
 
 
 def learn(values, **roles):
-    dataset, _ = make_datasets({"x": values, "y": np.arange(len(values)) + 0.5}, None, Roles("y", **roles))
+    dataset = make_dataset({"x": values, "y": np.arange(len(values)) + 0.5}, Roles("y", **roles))
     return Schema.from_dict(json.loads(json.dumps(dataset.schema.to_dict())))
 
 
@@ -149,14 +149,14 @@ def test_the_training_notation_rules_and_other_rows_can_only_refuse():
 
 def test_pandas_names_and_index():
     frame = pd.DataFrame({0: [1.0, 2, 3], 1: list("aba"), "y": [1.5, 2, 3]})
-    dataset, _ = make_datasets(frame, None, Roles("y"))
+    dataset = make_dataset(frame, Roles("y"))
     for rows in (frame[[1, 0]], frame.set_index(1), pl.DataFrame({"1": list("aba"), "0": [1, 2, 3]})):
         assert_array_equal(dataset.schema.encode(rows), dataset.matrix)
 
 
 def test_a_float_array_is_not_copied():
     array = np.ones((5, 3), np.float32)
-    dataset, _ = make_datasets(array, None, Roles("y"), y=np.arange(5))
+    dataset = make_dataset(array, Roles("y"), y=np.arange(5))
     assert dataset.matrix is array
     assert dataset.schema.encode(array) is array
     with pytest.raises(InputError, match="2 columns"):
@@ -165,7 +165,7 @@ def test_a_float_array_is_not_copied():
 
 def test_a_file_its_table_and_its_pandas_frame_encode_alike(save):
     path = save("zip,n,ok,day,y\n00501,1,TRUE,2024-01-31,1\n10001,NA,FALSE,2024-02-01,2\n,about 3,,,3\n")
-    schema = make_datasets(path, None, Roles("y", kinds={"n": "category"}))[0].schema
+    schema = make_dataset(path, Roles("y", kinds={"n": "category"})).schema
     for table in (read_table(path), pd.read_csv(path)):
         assert_array_equal(schema.encode(table), schema.encode(path))
 
@@ -182,8 +182,10 @@ def test_a_file_its_table_and_its_pandas_frame_encode_alike(save):
     ],
 )
 def test_targets(save, cells, labels, positive):
-    study = load_labelled(save("x,y\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate([*cells, ""]))), Roles("y"))
-    target = study.roles.settled.target
+    study = load_study_table(
+        save("x,y\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate([*cells, ""]))), Roles("y")
+    )
+    target = study.dataset.target
     assert (target.labels, target.positive) == (labels, positive)
     assert Target.from_dict(json.loads(json.dumps(target.to_dict()))) == target
     assert study.warnings == ("Dropped 1 of 4 rows for having no target.",)
@@ -202,10 +204,10 @@ def test_targets(save, cells, labels, positive):
         ({"x": range(1001), "y": range(1001)}, {"task": "classification"}, "1,000 classes"),
     ],
 )
-@pytest.mark.filterwarnings("ignore::gbmtune.data.reading.DataWarning")
+@pytest.mark.filterwarnings("ignore::gbmtune.data.read_options.DataWarning")
 def test_bad_input(columns, roles, message):
     with pytest.raises(InputError, match=message):
-        make_datasets({"x": [1, 2, 3], "y": [1, 2, 3]} | columns, None, Roles("y", **roles))
+        make_dataset({"x": [1, 2, 3], "y": [1, 2, 3]} | columns, Roles("y", **roles))
 
 
 @pytest.mark.parametrize("column", [{"kind": "date"}, {"kind": "category", "levels": ["a", "a"]}, {"kind": "other"}])
@@ -219,13 +221,13 @@ def test_a_leak_is_named(classes):
     useful, noise = np.random.default_rng(0).normal(size=(2, 500))
     y = useful + noise
     table = {"useful": useful, "leak": 3 * y, "many": (np.arange(500) // 2).astype(str), "y": y > 0 if classes else y}
-    (warning,) = load_labelled(table, Roles("y", kinds={"many": "category"})).warnings
+    (warning,) = load_study_table(table, Roles("y", kinds={"many": "category"})).warnings
     assert "'leak' alone predicts" in warning
 
 
 def test_the_fingerprint_follows_the_values_and_not_their_form(save):
     def fingerprint(source):
-        return load_labelled(source, Roles("y")).fingerprint
+        return load_study_table(source, Roles("y")).fingerprint
 
     frame = pd.DataFrame({"x": [1.5, 2, None], "c": ["a", None, "b"], "y": [1, 2, 3]})
     assert fingerprint(frame) == fingerprint(save("x;c;y\n1,5; a;1\n2;NULL;2\nNA;b;3\n"))

@@ -14,8 +14,8 @@ from numba import njit
 
 import gbmtune
 from gbmtune.engine.binning import learn_edges
+from gbmtune.engine.explain import shapley_values
 from gbmtune.engine.kernels import simd, vectormath
-from gbmtune.engine.shap import shapley_values
 from tests import oracles
 
 

@@ -9,9 +9,8 @@ from sklearn.ensemble import GradientBoostingRegressor
 import gbmtune
 from gbmtune import GBMOptions
 from gbmtune.engine import binning
-from gbmtune.engine.binning import bin_data
+from gbmtune.engine.binning import bin_data, sparse_rows
 from gbmtune.engine.kernels.sampling import draw_rows
-from gbmtune.engine.sparsity import sparse_rows
 from tests import oracles
 
 

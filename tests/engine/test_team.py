@@ -6,13 +6,15 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from gbmtune.engine import team
-from gbmtune.engine.kernels.team import SIGNALS
+from gbmtune.engine import threads
+from gbmtune.engine.kernels.barrier import SIGNALS
 
 
 def test_a_team_starts_small_and_leaves_ever_more_to_one_thread_when_starved(monkeypatch):
     clock, calls = SimpleNamespace(now=0.0), []
-    monkeypatch.setattr(team, "time", SimpleNamespace(perf_counter=lambda: clock.now, thread_time=time.thread_time))
+    monkeypatch.setattr(
+        "gbmtune.engine.threads.time", SimpleNamespace(perf_counter=lambda: clock.now, thread_time=time.thread_time)
+    )
 
     def run(seconds):
         def step(work, worker, workers):
@@ -22,7 +24,7 @@ def test_a_team_starts_small_and_leaves_ever_more_to_one_thread_when_starved(mon
 
         own.run(step)
 
-    with closing(team.Team(2, np.zeros(SIGNALS, np.int64))) as own:
+    with closing(threads.Team(2, np.zeros(SIGNALS, np.int64))) as own:
         for seconds in [0] * 5 + [100] * 8:
             run(seconds)
     work, workers = zip(*calls, strict=True)

@@ -6,10 +6,10 @@ from sklearn import datasets, metrics
 
 import gbmtune
 from gbmtune import GBMOptions
-from gbmtune.data.dataset import make_datasets
 from gbmtune.data.roles import Roles
-from gbmtune.fold import Fold
-from gbmtune.training import fit
+from gbmtune.features.fold import Fold
+from gbmtune.model.training import fit
+from tests.helpers import make_datasets
 
 
 def blobs(rows, classes):

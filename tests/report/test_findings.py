@@ -9,15 +9,16 @@ import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import gbmtune
-from gbmtune.data.dataset import dataset_for, make_datasets
+from gbmtune.data.dataset import dataset_for
+from gbmtune.data.inference import make_dataset
 from gbmtune.data.roles import Roles
 from gbmtune.report import sampling
 from gbmtune.report.chart import Axis
+from gbmtune.report.correlated import correlated_columns
 from gbmtune.report.dependence import partial_dependence
-from gbmtune.report.mistakes import mistakes
+from gbmtune.report.errors import analyse_errors
 from gbmtune.report.shapley import shapley_summary
-from gbmtune.report.stand_ins import stand_ins
-from tests.study.helpers import houses
+from tests.helpers import houses
 
 
 def test_partial_dependence_is_the_mean_prediction_with_the_column_set():
@@ -41,8 +42,8 @@ def test_stand_ins_are_found_across_kinds_and_nowhere_else():
         town_number=pl.col("town").replace_strict({"a": 3.5, "b": 1.5, "c": 9.5, "d": 2.5}),
         street=pl.format("s{}", pl.int_range(1000).shuffle(0) % 600),
     )
-    data = make_datasets(table, None, Roles("price"))[0]
-    assert stand_ins(data, ["area", "town_number", "age", "town", "noise", "street"]) == [
+    data = make_dataset(table, Roles("price"))
+    assert correlated_columns(data, ["area", "town_number", "age", "town", "noise", "street"]) == [
         ["area", "smallness"],
         ["town_number", "town"],
     ]
@@ -58,7 +59,7 @@ def test_confusion_and_areas_match_scikit_learn(classes):
     )
     model = gbmtune.train(train, "price", drop=["noise"], rounds=20)
     data = dataset_for(model.schema, model.target, test)
-    found = mistakes(model.outcome(model.raw_scores(data.matrix), data.y, None), model.target)
+    found = analyse_errors(model.outcome(model.raw_scores(data.matrix), data.y, None), model.target)
     counts = [[int(text or 0) for text in row] for row in found.confusion.texts]
     assert counts == confusion_matrix(test["price"], model.predict(test)).tolist()
     chances = dict(zip(model.classes, model.predict_proba(test).T, strict=True))

@@ -11,12 +11,12 @@ import polars as pl
 import pytest
 
 import gbmtune
-from gbmtune import reporting
-from gbmtune.config import Config
+from gbmtune.config.settings import Config
 from gbmtune.report import page, shapley
 from gbmtune.report.reproduce import reproduction
+from gbmtune.study import report as reporting
 from gbmtune.tracking.store import Store
-from tests.study.helpers import houses, tune
+from tests.helpers import houses, tune
 
 MARKUP = '</bdi><script>alert(1)</script> "{{ 7*7 }}" & цена'
 

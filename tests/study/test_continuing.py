@@ -13,11 +13,11 @@ import pytest
 import gbmtune
 from experiments.benchmark import kills
 from gbmtune.errors import ModelFileError, StoreError
-from gbmtune.recording import Recorder
+from gbmtune.study.recorder import Recorder
 from gbmtune.tracking import artifacts
 from gbmtune.tracking.store import Store
 from gbmtune.tuning import trial
-from tests.study.helpers import QUICK, command, houses, recorded_trials, runs, statuses, tune, wait_until
+from tests.helpers import QUICK, command, houses, recorded_trials, runs, statuses, tune, wait_until
 
 
 def assert_ends_as(reference, result):

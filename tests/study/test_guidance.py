@@ -10,11 +10,11 @@ import pytest
 
 import gbmtune
 from gbmtune.errors import InputError
-from gbmtune.evaluation import Baseline
-from gbmtune.tracking.best import load_described
 from gbmtune.tracking.finding import fetch_model
+from gbmtune.tracking.load import load_described
 from gbmtune.tracking.store import Store
-from tests.study.helpers import houses, problem, tune
+from gbmtune.tuning.verdict import Baseline
+from tests.helpers import houses, problem, tune
 
 DAYS = pl.Series("day", np.datetime64("2024-01-01") + np.arange(400) // 2)
 
@@ -84,10 +84,10 @@ def test_the_summary_repeats_the_warnings(store):
 def test_the_search_is_credited_only_for_its_own_trials(reference):
     result = reference[1]
     gains = dict.fromkeys(result.verdict.baselines, Baseline(1.0, 0.1, 0.2))
-    result = replace(result, verdict=replace(result.verdict, baselines=gains), starts=3)
+    result = replace(result, verdict=replace(result.verdict, baselines=gains))
     assert "Tuning helped" in replace(result, blend={3: 1.0}).conclusion
     assert "Tuning and blending helped" in replace(result, blend={0: 0.5, 3: 0.5}).conclusion
-    assert "not the search" in replace(result, blend={0: 0.5, 2: 0.5}).conclusion
+    assert "not the search" in replace(result, blend={0: 0.5, 1: 0.5}).conclusion
 
 
 def test_the_best_model_loads_without_mlflow_and_is_the_one_that_mlflow_finds(tuned):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gbmtune.data.reading import ReadOptions
+from gbmtune.data.read_options import ReadOptions
 
 
 def flag(text: str, metavar: str | None = None) -> Any:

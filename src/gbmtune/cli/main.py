@@ -12,12 +12,10 @@ import typer
 
 import gbmtune
 from gbmtune.cli.predict import predict
-from gbmtune.cli.refit import refit
-from gbmtune.cli.studies import studies
+from gbmtune.cli.studies import refit, studies, ui
 from gbmtune.cli.tune import tune
-from gbmtune.cli.ui import ui
 from gbmtune.errors import GbmtuneError
-from gbmtune.report.text import printable
+from gbmtune.formatting import printable
 
 COMMANDS = tune, ui, predict, refit, studies
 

@@ -26,14 +26,14 @@ def predict(
     **flags: Any,
 ) -> None:
     """Predict every row of a file, which may be larger than memory."""
-    from gbmtune.data.reading import Reading, ReadOptions
-    from gbmtune.data.stream import encoded_batches
-    from gbmtune.data.write import beside, write_batches
-    from gbmtune.model import load_model
-    from gbmtune.outputs import predictions
-    from gbmtune.tracking.best import load_described
+    from gbmtune.data.io.write import hstack_unique, write_batches
+    from gbmtune.data.read_options import ReadOptions, ReadState
+    from gbmtune.data.table import encoded_batches
+    from gbmtune.model.model import load_model
+    from gbmtune.model.predictions import predictions
+    from gbmtune.tracking.load import load_described
 
-    reading = Reading(ReadOptions(**{name: value for name, value in flags.items() if value is not None}))
+    reading = ReadState(ReadOptions(**{name: value for name, value in flags.items() if value is not None}))
     for source in (file, model):
         if output and source and output.exists() and source.exists() and output.samefile(source):
             raise InputError(f"The output {str(output)!r} is also an input, which would be lost. Name another file.")
@@ -47,7 +47,7 @@ def predict(
 
     as_text = output is None or output.suffix.lower() not in (".parquet", ".jsonl", ".ndjson")
     batches = (
-        beside(kept, predictions(loaded, matrix, threads, as_text=as_text, coverage=interval, explain=explain))
+        hstack_unique(kept, predictions(loaded, matrix, threads, as_text=as_text, coverage=interval, explain=explain))
         for kept, matrix in encoded_batches(file, loaded.schema, column_names(keep or []), reading)
     )
     write_batches(batches, output)

@@ -1,8 +1,13 @@
-"""`gbmtune studies`."""
+"""The commands for studies that exist: `studies`, `refit` and `ui`."""
 
 from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
 
-from gbmtune.report.text import number, printable
+import typer
+
+from gbmtune.cli.flags import Study, Threads, flag, with_read_options
+from gbmtune.formatting import number, printable
 
 _HEADINGS = ["Study", "Data", "Target", "State", "Trials", "Metric", "Validation", "Test", "Model", "Last active"]
 
@@ -26,3 +31,30 @@ def studies() -> None:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(set_cell_size, row, widths)).rstrip())
+
+
+@with_read_options
+def refit(
+    study: Study = None,
+    data: Annotated[Path | None, flag("A table like the study's. Default: all of its own rows.", "FILE")] = None,
+    threads: Threads = None,
+    **read_options: Any,
+) -> None:
+    """Train a study's winning recipe on all rows. It is registered, unscored, under the alias `refit`."""
+    import gbmtune
+
+    gbmtune.refit(study, data, threads=threads, **read_options)
+
+
+def ui(
+    study: Study = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The first port to try.")] = 5000,
+) -> None:
+    """Start MLflow's UI on this machine only, and link to a study."""
+    from gbmtune.tracking.ui import serving
+
+    with serving(study, port) as (link, server):
+        print(link, flush=True)
+        if server is not None:
+            print("Press Ctrl-C to stop the UI.", flush=True)
+            server.wait()

@@ -8,7 +8,7 @@ import typer
 import yaml
 
 from gbmtune.cli.flags import Threads, column_names, flag, with_read_options
-from gbmtune.config_files import read_config
+from gbmtune.config.files import read_config
 from gbmtune.errors import InputError
 
 _NOT_SETTINGS = {"file", "config", "kind", "option", "loss", "scheduler", "quiet"}
@@ -22,7 +22,7 @@ def tune(
     data: Annotated[Path | None, flag("The table. Default: a sample of diamonds.", "FILE")] = None,
     target: Annotated[str | None, flag("The column to predict.", "COLUMN")] = None,
     trials: Annotated[int | None, flag(f"The study's total; more extends it. Default: {_TRIALS}.", "N")] = None,
-    time_budget: Annotated[float | None, flag("Finish the whole command within this time.", "SECONDS")] = None,
+    time_budget: Annotated[float | None, flag("FinalModel the whole command within this time.", "SECONDS")] = None,
     study: Annotated[str | None, flag("The study's name. Default: FILE-TARGET.", "NAME")] = None,
     config: Annotated[str | None, flag("A YAML file, or a bundled one: default, basic, sine.", "FILE")] = None,
     drop: Annotated[list[str] | None, flag('Columns to leave out. Put "quotes" around a comma.', "A,B")] = None,
@@ -53,7 +53,7 @@ def tune(
     started = monotonic()
     if file and data:
         raise InputError(f"The table is named twice, as {str(file)!r} and with --data.")
-    from gbmtune.config import Config
+    from gbmtune.config.settings import Config
 
     # Most flags are settings of the same name.
     settings = {name: value for name, value in context.params.items() if name not in _NOT_SETTINGS}
@@ -65,10 +65,10 @@ def tune(
     }
     loaded = Config.load(config, **settings)
 
-    from gbmtune.report.screen import Screen
-    from gbmtune.workflow import run_study
+    from gbmtune.study.console import Console
+    from gbmtune.study.tune import run_study
 
-    run_study(loaded, Screen(quiet), started, scheduler)
+    run_study(loaded, Console(quiet), started, scheduler)
 
 
 def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:

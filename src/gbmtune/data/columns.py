@@ -7,10 +7,21 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from gbmtune.data import dates, numbers, words
-from gbmtune.data.coded import Coded, Values, uncoded
 from gbmtune.data.names import UNNAMED, listed
-from gbmtune.data.reading import DateOrder, Reading
+from gbmtune.data.parse import dates, numbers
+from gbmtune.data.parse.coded import Coded, Values, uncoded
+from gbmtune.data.parse.text import (
+    LevelCodes,
+    as_coded,
+    as_text,
+    find_levels,
+    is_boolean,
+    missing_words,
+    na_is_level,
+    parse_booleans,
+    unreadable,
+)
+from gbmtune.data.read_options import DateOrder, ReadState
 from gbmtune.data.roles import Kind
 from gbmtune.errors import InputError
 
@@ -36,7 +47,7 @@ class Column:
     def fitted(self, values: Values) -> "Column":
         """This column with what its encoding needs from the (parsed) training values."""
         if self.kind == "category":
-            levels = words.find_levels(words.as_coded(values).spellings, words.missing_words(self.keep_na))
+            levels = find_levels(as_coded(values).spellings, missing_words(self.keep_na))
             return Column(self.name, self.kind, keep_na=self.keep_na, levels=tuple(levels))
         values = uncoded(values)
         if self.kind == "date":
@@ -48,7 +59,7 @@ class Column:
             return replace(self, ranks=tuple(distinct.gather_every(len(distinct) // _MOST_RANKS + 1)))
         return self
 
-    def parse(self, values: pl.Series, reading: Reading) -> pl.Series:
+    def parse(self, values: pl.Series, reading: ReadState) -> pl.Series:
         """Values of any type as this kind. Each is read for itself, and parsing twice changes nothing."""
         dtype = values.dtype
         if self.kind in ("number", "time") and (dtype.is_float() or dtype.is_integer()):
@@ -67,14 +78,14 @@ class Column:
             return values
         if dtype in (pl.Date, pl.Datetime, pl.Time) and values.count():
             raise InputError(f"Column {self.name!r} should hold a {self.kind} in each row, but holds {dtype}.")
-        text = words.as_text(values)
+        text = as_text(values)
         parsed = self._parse_text(text, reading)
-        note_strays(words.unreadable(text, parsed), self.kind, reading)
+        note_strays(unreadable(text, parsed), self.kind, reading)
         return parsed
 
-    def _parse_text(self, text: pl.Series, reading: Reading) -> pl.Series:
+    def _parse_text(self, text: pl.Series, reading: ReadState) -> pl.Series:
         if self.kind == "boolean":
-            return words.parse_booleans(text)
+            return parse_booleans(text)
         if self.kind == "time":
             return dates.parse_times(text)
         if self.kind == "date":
@@ -85,8 +96,8 @@ class Column:
         values, _ = numbers.parse_numbers(text, reading, self.notation, predicting=True)
         if self.ranks and values.dtype.is_float():  # one fraction in the batch must not round the other rows
             values = text.str.strip_chars().cast(pl.Int128, strict=False).fill_null(_whole(values))
-        if len(words.unreadable(text, values)):
-            values = values.fill_null(words.parse_booleans(text.set(values.is_not_null(), None)).cast(values.dtype))
+        if len(unreadable(text, values)):
+            values = values.fill_null(parse_booleans(text.set(values.is_not_null(), None)).cast(values.dtype))
         return values
 
     def encode(self, values: Values) -> list[np.ndarray]:
@@ -106,11 +117,11 @@ class Column:
         return [(values if direct else values.cast(pl.Float64)).to_numpy()]
 
     @cached_property
-    def codes(self) -> words.LevelCodes:
-        return words.LevelCodes(self.levels)
+    def codes(self) -> LevelCodes:
+        return LevelCodes(self.levels)
 
 
-def decide(values: Values, reading: Reading, kind: Kind | None = None) -> tuple[Column, Values]:
+def infer_column(values: Values, reading: ReadState, kind: Kind | None = None) -> tuple[Column, Values]:
     """What a training column is, unless `kind` says so, and its values parsed as that."""
     name = values.name
     if kind == "ignore":
@@ -128,10 +139,10 @@ def decide(values: Values, reading: Reading, kind: Kind | None = None) -> tuple[
     if column.kind == "category":
         if not kind and _is_identifier(parsed):
             return Column(name, "ignore", "unique to each row"), parsed
-        parsed = words.as_coded(parsed)
-        if words.na_is_level(parsed.spellings):
+        parsed = as_coded(parsed)
+        if na_is_level(parsed.spellings):
             column = replace(column, keep_na=True)
-        missing = words.missing_words(column.keep_na)
+        missing = missing_words(column.keep_na)
         distinct = {"" if level in missing else level for level in map(str.strip, parsed.spellings)}
         reason = "empty" if distinct <= {""} else "constant" if len(distinct) == 1 else ""
     else:
@@ -139,7 +150,7 @@ def decide(values: Values, reading: Reading, kind: Kind | None = None) -> tuple[
     return (Column(name, "ignore", reason) if reason and not kind else column), parsed
 
 
-def recognise(values: Values, reading: Reading, kind: Kind | None = None) -> tuple[Column, Values, pl.Series]:
+def recognise(values: Values, reading: ReadState, kind: Kind | None = None) -> tuple[Column, Values, pl.Series]:
     """The kind that the values have the look of, the values parsed as that, and the stray words among them."""
     name = values.name
     if isinstance(values, Coded) or isinstance(dtype := values.dtype, pl.Enum):
@@ -160,29 +171,29 @@ _NO_STRAYS = pl.Series(dtype=pl.String)
 _KINDS: dict[object, Kind] = {pl.Boolean: "boolean", pl.Date: "date", pl.Datetime: "date", pl.Time: "time"}
 
 
-def _recognise_text(text: pl.Series, reading: Reading, kind: Kind | None) -> tuple[Column, Values, pl.Series]:
+def _recognise_text(text: pl.Series, reading: ReadState, kind: Kind | None) -> tuple[Column, Values, pl.Series]:
     name = text.name
     # Listing the distinct values of a long column of numbers would cost more than parsing it.
     if text.head(20).cast(pl.Float64, strict=False).count() <= 10:
         spellings = text.unique()
         spellings = spellings.drop_nulls() if spellings.has_nulls() else spellings
-        if len(spellings) <= 100 and words.is_boolean(spellings.to_list()) and spellings.str.contains("[f-yF-Y]").any():
-            return Column(name, "boolean"), words.parse_booleans(text), _NO_STRAYS
+        if len(spellings) <= 100 and is_boolean(spellings.to_list()) and spellings.str.contains("[f-yF-Y]").any():
+            return Column(name, "boolean"), parse_booleans(text), _NO_STRAYS
         with_digits = spellings.filter(spellings.str.contains(r"\d"))
         if _most_match(with_digits, dates.TIME_LIKE):
             parsed = dates.parse_times(text)
-            if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
+            if _mostly(parsed, strays := unreadable(text, parsed), kind):
                 return Column(name, "time"), parsed, strays
         if _most_match(with_digits, dates.DATE_LIKE):
             parsed, order = dates.parse_dates(text, reading)
-            if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
+            if _mostly(parsed, strays := unreadable(text, parsed), kind):
                 return Column(name, "date", date_order=order), parsed, strays
         if not numbers.has_numbers(with_digits):
             repeats = len(spellings) < len(text) / 2  # identifiers are not worth coding
             return Column(name, "category"), Coded.from_text(text, spellings) if repeats else text, _NO_STRAYS
     if kind or not numbers.is_code(text):
         parsed, notation = numbers.parse_numbers(text, reading)
-        if _mostly(parsed, strays := words.unreadable(text, parsed), kind):
+        if _mostly(parsed, strays := unreadable(text, parsed), kind):
             return Column(name, "number", notation=notation), parsed, strays
     return Column(name, "category"), text, _NO_STRAYS
 
@@ -201,7 +212,7 @@ def _mostly(parsed: pl.Series, strays: pl.Series, kind: Kind | None) -> bool:
     return share >= _MOSTLY or strays.n_unique() <= _FEW
 
 
-def note_strays(strays: pl.Series, kind: Kind, reading: Reading) -> None:
+def note_strays(strays: pl.Series, kind: Kind, reading: ReadState) -> None:
     if len(strays):
         reading.notes.append(
             f"Column {strays.name!r} holds {kind}s; {len(strays):,} of its values cannot be read as one and count as "

@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from gbmtune.data.limits import check_width
-from gbmtune.data.reading import ReadOptions, how_to_set
-from gbmtune.errors import InputError
-from gbmtune.spelling import did_you_mean
+from gbmtune.data.read_options import ReadOptions, how_to_set
+from gbmtune.errors import InputError, did_you_mean
 
 UNNAMED = "Unnamed: "  # as pandas calls them, so that its frames fit a model trained on the file
 

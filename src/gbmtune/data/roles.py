@@ -2,25 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import Literal, get_args
 
 from gbmtune.errors import InputError
-
-if TYPE_CHECKING:
-    from gbmtune.data.columns import Column
-    from gbmtune.data.target import Target
 
 Task = Literal["regression", "classification"]
 Kind = Literal["number", "category", "boolean", "date", "time", "ignore"]
 Label = bool | int | float | str
-
-
-@dataclass(frozen=True)
-class Settled:
-    """What was decided on a whole table, so that no split of its rows decides otherwise."""
-
-    columns: "tuple[Column, ...]"
-    target: "Target"
 
 
 @dataclass(frozen=True)
@@ -35,7 +23,11 @@ class Roles:
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     group: str | None = None  # rows that share a value stay on one side of every split; not an input
     time: str | None = None  # validation rows are always later in this column; also an input
-    settled: Settled | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        """The target, and then the weight, group and time columns that are given."""
+        return tuple(str(name) for name in (self.target, self.weight, self.group, self.time) if name is not None)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "drop", (self.drop,) if isinstance(self.drop, str) else tuple(self.drop))

@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 from pydantic import TypeAdapter
 
-from gbmtune.data.coded import Coded, Values, uncoded
 from gbmtune.data.columns import Column
-from gbmtune.data.dates import PARTS
+from gbmtune.data.io.sources import as_array, as_floats, is_pandas_category, is_pandas_frame, pandas_category, raw_table
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
-from gbmtune.data.reading import Reading
-from gbmtune.data.sources import as_array, as_floats, is_pandas_category, is_pandas_frame, pandas_category, raw_table
+from gbmtune.data.parse.coded import Coded, Values, uncoded
+from gbmtune.data.parse.dates import PARTS
+from gbmtune.data.read_options import ReadState
 from gbmtune.errors import InputError
 
 
@@ -44,6 +44,14 @@ class Schema:
         )
 
     @cached_property
+    def features_of(self) -> dict[str, list[int]]:
+        """The positions of each input column's features."""
+        found: dict[str, list[int]] = {}
+        for index, feature in enumerate(self.features):
+            found.setdefault(feature.column, []).append(index)
+        return found
+
+    @cached_property
     def _plain_width(self) -> int:
         """The width of an array of numbers that is its own encoding, or -1."""
         return len(self.inputs) if all(map(_is_plain, self.inputs)) else -1
@@ -55,12 +63,12 @@ class Schema:
             return floats
         if is_pandas_frame(source) and (typed := self._encode_typed_pandas(source)) is not None:
             return typed
-        reading = Reading()
+        reading = ReadState()
         matrix = self.encode_table(self.raw(source, reading), reading)
         reading.warn()
         return matrix
 
-    def encode_table(self, table: pl.DataFrame, reading: Reading) -> np.ndarray:
+    def encode_table(self, table: pl.DataFrame, reading: ReadState) -> np.ndarray:
         return self.matrix(self.parse(table, reading), table.height)
 
     def _encode_typed_pandas(self, frame: Any) -> np.ndarray | None:
@@ -84,7 +92,7 @@ class Schema:
             matrix[feature] = column.codes.of(pandas_category(column.name, frame[column.name].values))
         return matrix.T
 
-    def raw(self, source: Any, reading: Reading, also: tuple[str, ...] = ()) -> pl.DataFrame:
+    def raw(self, source: Any, reading: ReadState, also: tuple[str, ...] = ()) -> pl.DataFrame:
         """The source as a frame; columns without names get the schema's, by position."""
         array = as_array(source)
         table = raw_table(source if array is None else array, reading, self.names.union(also) if also else self.names)
@@ -97,7 +105,7 @@ class Schema:
         names = [column.name for column in self.columns]
         raise InputError(f"The rows have {table.width} columns, but the model takes {len(names)}: {listed(names)}.")
 
-    def parse(self, table: pl.DataFrame | dict[str, Values], reading: Reading) -> list[Values]:
+    def parse(self, table: pl.DataFrame | dict[str, Values], reading: ReadState) -> list[Values]:
         """The values of each input column, read as its kind."""
         given = table.to_dict() if isinstance(table, pl.DataFrame) else table
         names = find_columns([c.name for c in self.inputs], list(given), "the model needs it", self.names)

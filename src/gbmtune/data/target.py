@@ -9,13 +9,23 @@ import numpy as np
 import polars as pl
 from pydantic import TypeAdapter
 
-from gbmtune.data import words
-from gbmtune.data.coded import Coded
 from gbmtune.data.columns import Column, note_strays, recognise
 from gbmtune.data.limits import MOST_CLASSES
 from gbmtune.data.names import listed
-from gbmtune.data.numbers import Notation
-from gbmtune.data.reading import Reading
+from gbmtune.data.parse.coded import Coded
+from gbmtune.data.parse.numbers import Notation
+from gbmtune.data.parse.text import (
+    MISSING_TEXT,
+    LevelCodes,
+    as_coded,
+    as_text,
+    find_levels,
+    is_true_false,
+    missing_words,
+    na_is_level,
+    tidy,
+)
+from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Label, Roles, Task
 from gbmtune.errors import InputError
 
@@ -38,7 +48,7 @@ class Target:
     def classes(self) -> np.ndarray | None:
         return np.array(self.labels) if self.labels else None
 
-    def encode(self, values: pl.Series, reading: Reading) -> np.ndarray:
+    def encode(self, values: pl.Series, reading: ReadState) -> np.ndarray:
         """Float64 numbers or class indices; NaN where the row has no target."""
         if self.labels and (isinstance(self.labels[0], str) or values.dtype != pl.String):
             return self._class_indices(values)
@@ -59,8 +69,8 @@ class Target:
                 return places.astype(np.float64)
         y = self._codes.of(values)
         if np.isnan(y).any():
-            unknown = words.as_text(values).filter(np.isnan(y)).drop_nulls().unique(maintain_order=True).to_list()
-            if unknown := [label for label in unknown if label.strip() not in words.MISSING_TEXT]:
+            unknown = as_text(values).filter(np.isnan(y)).drop_nulls().unique(maintain_order=True).to_list()
+            if unknown := [label for label in unknown if label.strip() not in MISSING_TEXT]:
                 raise InputError(
                     f"The target {self.name!r} holds {listed(unknown)}, which the training rows do not: "
                     f"their classes are {listed(self.labels)}."
@@ -68,8 +78,8 @@ class Target:
         return y
 
     @cached_property
-    def _codes(self) -> words.LevelCodes:
-        return words.LevelCodes(_as_levels(self.labels))
+    def _codes(self) -> LevelCodes:
+        return LevelCodes(_as_levels(self.labels))
 
     def index_of(self, label: Label) -> int | None:
         """The class that a user means, whichever type a flag, YAML or JSON has given its label."""
@@ -98,7 +108,7 @@ class Target:
 
 
 def learn_target(
-    values: pl.Series, roles: Roles, reading: Reading, verbatim: bool = False
+    values: pl.Series, roles: Roles, reading: ReadState, verbatim: bool = False
 ) -> tuple[Target, np.ndarray]:
     """The target that these values make, and their encoding. With `verbatim`, every distinct text is a class."""
     name, dtype = values.name, values.dtype
@@ -124,7 +134,7 @@ def learn_target(
     # A file cannot tell 1 from "1", so its numbers and booleans become such. Any other text is the label itself.
     is_text = isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
     is_value = column.kind == "number" or (
-        is_text and column.kind == "boolean" and words.is_true_false(words.as_coded(values).spellings)
+        is_text and column.kind == "boolean" and is_true_false(as_coded(values).spellings)
     )
     if is_text and not (reading.untyped and is_value and strays.is_empty()):
         parsed = values
@@ -160,15 +170,15 @@ def _two_valued(numbers: pl.Series) -> bool:
     return distinct(numbers.head(100)) <= 2 and distinct(numbers) == 2
 
 
-def _text_labels(values: pl.Series, reading: Reading, verbatim: bool) -> list[str]:
-    counts = words.as_coded(values).spellings
+def _text_labels(values: pl.Series, reading: ReadState, verbatim: bool) -> list[str]:
+    counts = as_coded(values).spellings
     if verbatim:
-        return sorted(words.as_text(values).drop_nulls().unique())
-    levels = words.find_levels(counts, words.missing_words(words.na_is_level(counts)))
+        return sorted(as_text(values).drop_nulls().unique())
+    levels = find_levels(counts, missing_words(na_is_level(counts)))
     if reading.untyped:
         return levels
     # A frame's labels come back with their spaces, so that they equal the user's own column.
-    commonest = {words.tidy(spelling): spelling for spelling, _ in reversed(Counter(counts).most_common())}
+    commonest = {tidy(spelling): spelling for spelling, _ in reversed(Counter(counts).most_common())}
     return sorted(commonest[level] for level in levels)
 
 

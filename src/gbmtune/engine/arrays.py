@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gbmtune.engine.kernels.layout import TILE, Array
+from gbmtune.arrays import Array
+from gbmtune.engine.kernels.layout import TILE
 
 _LINE = 64
 

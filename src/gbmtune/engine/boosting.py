@@ -8,16 +8,28 @@ from functools import partial
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.binning import BinnedData
 from gbmtune.engine.forest import Forest
-from gbmtune.engine.history import FitHistory
 from gbmtune.engine.kernels import layout
 from gbmtune.engine.kernels.boost import boost
-from gbmtune.engine.kernels.layout import Array, Rows, Settings
+from gbmtune.engine.kernels.layout import Rows, Settings
 from gbmtune.engine.losses import Loss, Units
-from gbmtune.engine.team import Team
+from gbmtune.engine.threads import Team
 from gbmtune.engine.workspace import make_cells, make_rows, make_workspace
 from gbmtune.options import GBMOptions
+
+
+@dataclass(frozen=True)
+class FitHistory:
+    """The loss after every round that ran. Rounds count from 1, so the best loss is `valid[best_round - 1]`."""
+
+    train: list[float]
+    valid: list[float]  # empty without validation rows
+    best_round: int
+    best_valid: float | None
+    metric: str  # what the curves measure, such as "rmse" or "log_loss"
+
 
 _WORKER_VALUES = 40_000  # rows x features that make another thread worth its waiting
 _SEARCH_ROWS = 1000  # searching a feature's bins costs about as much as this many rows

@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.arrays import aligned, flatten, whole_tiles
 from gbmtune.engine.binning import Edges
-from gbmtune.engine.kernels.layout import BINS, STEP, TILE, Array
+from gbmtune.engine.kernels.layout import BINS, STEP, TILE
 from gbmtune.engine.kernels.predict import add_trees, link_splits, walk_trees
 from gbmtune.engine.kernels.replay import count_covers
 from gbmtune.engine.threads import over_ranges

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels import layout
-from gbmtune.engine.kernels.layout import Array
 from gbmtune.errors import InputError
 from gbmtune.options import GBMOptions
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.arrays import aligned, flatten, row_stride, whole_tiles
 from gbmtune.engine.binning import BinnedData
 from gbmtune.engine.kernels import layout
-from gbmtune.engine.kernels.layout import BINS, GROUP, GROUP_SIZE, STEP, TILE, Array, Rows, Settings, Workspace
-from gbmtune.engine.kernels.team import SIGNALS
+from gbmtune.engine.kernels.barrier import SIGNALS
+from gbmtune.engine.kernels.layout import BINS, GROUP, GROUP_SIZE, STEP, TILE, Rows, Settings, Workspace
 from gbmtune.engine.losses import Loss, Units
 from gbmtune.errors import InputError
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
-from gbmtune.explain import Importance
-from gbmtune.report.text import number, printable
+from gbmtune.formatting import number, printable
+from gbmtune.model.importance import Importance
 
 _MOST_BARS = 20
 _FONT_FILE = "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"

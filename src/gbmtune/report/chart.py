@@ -10,7 +10,7 @@ from typing import Literal, Self
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from gbmtune.report.text import number
+from gbmtune.formatting import number
 
 SIDE = 1000  # of the square that paths are drawn in; the page stretches it
 _MARGIN = 0.04

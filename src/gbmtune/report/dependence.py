@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gbmtune.data.columns import Column
-from gbmtune.model import Model
+from gbmtune.model.model import Model
 from gbmtune.report.chart import Axis, Chart
 from gbmtune.report.sampling import affordable_predictions, sample
 

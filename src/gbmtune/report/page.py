@@ -6,9 +6,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gbmtune.formatting import number, printable
 from gbmtune.report.chart import SIDE, brief
 from gbmtune.report.reproduce import SETTINGS_FILE
-from gbmtune.report.text import number, printable
 
 
 def render(**parts: Any) -> bytes:

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gbmtune.engine.history import FitHistory
-from gbmtune.metrics import Metric
-from gbmtune.records import Trial
-from gbmtune.report.text import number
+from gbmtune.engine.boosting import FitHistory
+from gbmtune.formatting import number
+from gbmtune.model.metrics import Metric
+from gbmtune.tuning.records import Trial
 
 _BLUE, _ORANGE, _GREY = "#2b77b8", "#e07b1a", "#a0a0a0"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from gbmtune.config import Config
+from gbmtune.config.settings import Config
 
 SETTINGS_FILE = "study.yaml"
 _FLAGS = ["data", "target", "test_data", "task", "metric", "weight", "group", "time", "seed", "trials", "study"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gbmtune.model import Model
+from gbmtune.model.model import Model
 
 # In the engine's unit of work, about a nanosecond of one core.
 _STEP_WORK = 2.5e8  # for each of the report's three computations

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gbmtune.engine.losses import Tweedie
-from gbmtune.model import Model
+from gbmtune.model.model import Model
 from gbmtune.report.chart import Axis, Chart, Heat, brief
 from gbmtune.report.sampling import affordable_explanations, sample
 

@@ -10,10 +10,11 @@ from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from gbmtune.errors import ModelFileError, StoreError
-from gbmtune.model import Model
-from gbmtune.records import Trial
-from gbmtune.tracking import artifacts, models, queries, tags
+from gbmtune.model.model import Model
+from gbmtune.tracking import artifacts, models, tags
+from gbmtune.tracking.runs import every, parent_runs, trial_runs
 from gbmtune.tracking.store import Store
+from gbmtune.tuning.records import Trial
 
 
 def fetch_model(store: Store, study: str | None, alias: str, trial: int | None) -> tuple[Model, str]:
@@ -47,19 +48,19 @@ def load_recipe(study: str | None) -> tuple[str, dict[str, Any]]:
 
 def latest_study(client: MlflowClient, store: Store) -> str:
     """The study that finished last or, if none has, the one that started last."""
-    registered = queries.every(partial(client.search_registered_models, f"tags.`{tags.FINISHED}` != ''"))
+    registered = every(partial(client.search_registered_models, f"tags.`{tags.FINISHED}` != ''"))
     if finished := [
         (float(model.tags[tags.FINISHED]), model.name) for model in registered if tags.BEST in model.aliases
     ]:
         return max(finished)[1]
-    if parents := queries.parent_runs(client):
+    if parents := parent_runs(client):
         return parents[0].data.tags[tags.STUDY]
     raise StoreError(f"There is no study in {store}. Run `gbmtune tune` first.")
 
 
 def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial: int | None) -> Run:
     """That trial of the study, or its best."""
-    if not (parents := [run for run in queries.parent_runs(client, study) if tags.REFIT not in run.data.tags]):
+    if not (parents := [run for run in parent_runs(client, study) if tags.REFIT not in run.data.tags]):
         raise no_such_study(client, store, study)
     if alias not in (tags.BEST, tags.SO_FAR):
         raise StoreError(f"The study {study!r} has no model with the alias {alias!r}.")
@@ -67,7 +68,7 @@ def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial
     latest = max(parents, key=lambda run: float(run.data.tags[tags.HEARTBEAT]))
     parent = next((run for run in parents if version and run.info.run_id == version.run_id), latest)
     wanted = f"tags.{tags.STATE} = 'complete'" if trial is None else f"tags.{tags.NUMBER} = '{int(trial)}'"
-    runs = list(queries.trial_runs(client, parent, f"attributes.status = 'FINISHED' AND {wanted}"))
+    runs = list(trial_runs(client, parent, f"attributes.status = 'FINISHED' AND {wanted}"))
     if not runs:
         raise StoreError(f"The study {study!r} has no finished trial{'' if trial is None else f' {trial}'}.")
     sign = -1 if parent.data.tags[tags.MAXIMIZE] == "True" else 1
@@ -80,6 +81,6 @@ def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial
 
 
 def no_such_study(client: MlflowClient, store: Store, study: str, what: str = "study") -> StoreError:
-    names = dict.fromkeys(run.data.tags[tags.STUDY] for run in queries.parent_runs(client))
+    names = dict.fromkeys(run.data.tags[tags.STUDY] for run in parent_runs(client))
     known = f" The latest studies are: {', '.join(list(names)[:10])}." if names else ""
     return StoreError(f"There is no {what} named {study!r} in {store}.{known}")

@@ -11,9 +11,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model as MlflowModel
 
 from gbmtune.errors import InputError
-from gbmtune.model import Model, load_model
-from gbmtune.outputs import predictions
-from gbmtune.tracking import environment, signature
+from gbmtune.model.model import Model, load_model
+from gbmtune.model.predictions import predictions
+from gbmtune.tracking import packaging, signature
 from gbmtune.tracking.tags import MODEL_FILE
 
 
@@ -23,7 +23,7 @@ def write_folder(folder: Path, model_file: bytes, model_id: str, run_id: str, ro
     Given its training `rows`, a model is made ready to ship. A trial's gets the least that loads beside gbmtune.
     """
     (folder / MODEL_FILE).write_bytes(model_file)
-    (folder / "requirements.txt").write_text(environment.requirements())
+    (folder / "requirements.txt").write_text(packaging.requirements())
     description = MlflowModel(run_id=run_id, model_id=model_id, model_size_bytes=len(model_file))
     entries = {"loader_module": __name__}
     if rows is not None:
@@ -31,7 +31,7 @@ def write_folder(folder: Path, model_file: bytes, model_id: str, run_id: str, ro
         description.signature = signature.signature_of(model)
         description.saved_input_example_info = signature.write_example(folder, model, rows)
         description.metadata = {"columns": {column.name: column.kind for column in model.schema.inputs}}
-        entries = environment.write_environment(folder)
+        entries = packaging.write_environment(folder)
     pyfunc.add_to_model(description, data=MODEL_FILE, **entries)
     description.save(folder / "MLmodel")
 
@@ -63,7 +63,7 @@ def _leave_checking_to_the_model() -> None:
     if enforce := getattr(pyfunc, "_enforce_schema", None):
 
         def unless_ours(rows: Any, schema: Any, flavor: str | None = None, *more: Any, **named: Any) -> Any:
-            return rows if flavor == environment.LOADER else enforce(rows, schema, flavor, *more, **named)
+            return rows if flavor == packaging.LOADER else enforce(rows, schema, flavor, *more, **named)
 
         pyfunc._enforce_schema = unless_ours  # type: ignore[assignment]
 

@@ -6,7 +6,8 @@ from filelock import Timeout
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from gbmtune.tracking import queries, tags, tidy
+from gbmtune.tracking import tags
+from gbmtune.tracking.runs import is_alive_elsewhere, parent_runs
 from gbmtune.tracking.store import Store
 
 _STATES = {"FINISHED": "finished", "FAILED": "failed"}
@@ -32,7 +33,7 @@ def list_studies() -> list[Listed]:
     if store.database and not store.database.exists():
         return []
     with store.open() as client:
-        runs = sorted(queries.parent_runs(client), key=_last_active, reverse=True)
+        runs = sorted(parent_runs(client), key=_last_active, reverse=True)
         return [_listed(client, store, run) for run in runs]
 
 
@@ -69,7 +70,7 @@ def _is_running(store: Store, run: Run) -> bool:
         return False
     try:
         with store.lock(run.data.tags[tags.STUDY]).acquire(blocking=False):
-            return tidy.is_alive_elsewhere(store, run)
+            return is_alive_elsewhere(store, run)
     except Timeout:
         return True
 

@@ -11,10 +11,8 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 
 from gbmtune.data.columns import Column
-from gbmtune.model import Model
-from gbmtune.outputs import prediction_names
-
-_EXAMPLE_FROM_ROWS = 1000
+from gbmtune.model.model import Model
+from gbmtune.model.predictions import prediction_names
 
 
 def signature_of(model: Model) -> ModelSignature:
@@ -34,8 +32,7 @@ def signature_of(model: Model) -> ModelSignature:
 def write_example(folder: Path, model: Model, rows: pl.DataFrame) -> dict[str, str]:
     """Write a row of typical values, which is nobody's real record, and return MLmodel's entry for it."""
     names = [column.name for column in model.schema.inputs]
-    sample = rows.gather_every(rows.height // _EXAMPLE_FROM_ROWS + 1)
-    row = [_typical(column, sample[column.name]) for column in model.schema.inputs]
+    row = [_typical(column, rows[column.name]) for column in model.schema.inputs]
     files = {
         "input_example.json": {"columns": names, "data": [row]},
         "serving_input_example.json": {"dataframe_records": [dict(zip(names, row, strict=True))]},

@@ -13,7 +13,7 @@ from http.client import HTTPConnection
 from gbmtune.errors import StoreError
 from gbmtune.tracking.finding import latest_study, no_such_study
 from gbmtune.tracking.store import Store, redacted
-from gbmtune.tracking.study import link
+from gbmtune.tracking.study_run import link
 
 _HOST = "127.0.0.1"
 _PORTS_TO_TRY = 20

@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from gbmtune.errors import StoreError
+from gbmtune.interrupts import wait_for
 from gbmtune.tracking.store import Store
-from gbmtune.waiting import patiently
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Writer:
     def check(self, most_waiting: int = _MOST_WAITING) -> None:
         """Raise if a write has failed, and wait while too many are waiting."""
         while self._waiting and (self._waiting[0].done() or len(self._waiting) > most_waiting):
-            patiently(self._waiting.popleft())
+            wait_for(self._waiting.popleft())
 
     def answer(self, ask: Callable[[], T]) -> T:
         future = self.queue(ask)

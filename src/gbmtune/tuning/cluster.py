@@ -8,8 +8,8 @@ from threading import Event
 from typing import Any
 
 from gbmtune.errors import GbmtuneError, InputError
-from gbmtune.records import TrialResult
-from gbmtune.tuning.trial import Bench, Plan, run_trial
+from gbmtune.tuning.records import TrialResult
+from gbmtune.tuning.trial import Objective, Plan, run_trial
 from gbmtune.tuning.workers import Submit
 
 try:
@@ -20,11 +20,11 @@ except ImportError:
 _CONNECT_SECONDS = 5
 
 
-class _BenchPlugin(WorkerPlugin):
+class _ObjectivePlugin(WorkerPlugin):
     """Dask hands a plugin once to each worker, those that join later included."""
 
-    def __init__(self, bench: Bench) -> None:
-        self.bench = bench
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
         self.version = version("gbmtune")
 
     def setup(self, worker: Any) -> None:
@@ -39,7 +39,7 @@ class _BenchPlugin(WorkerPlugin):
 
 def _run_on_worker(plugin_name: str, plan: Plan) -> TrialResult:
     plugin: Any = get_worker().plugins[plugin_name]
-    return run_trial(plugin.bench, plan, 1, plugin.stop)
+    return run_trial(plugin.objective, plan, 1, plugin.stop)
 
 
 @contextmanager
@@ -63,11 +63,11 @@ def connect(scheduler: "str | Client") -> Iterator[Client]:
 
 
 @contextmanager
-def cluster_workers(client: Client, bench: Bench, key: str) -> Iterator[Submit]:
+def cluster_workers(client: Client, objective: Objective, key: str) -> Iterator[Submit]:
     # The name is the study's, so a continued study replaces what a killed one left on the workers.
     name = f"gbmtune-{key}"
     try:
-        client.register_plugin(_BenchPlugin(bench), name=name)
+        client.register_plugin(_ObjectivePlugin(objective), name=name)
     except Exception as error:
         raise GbmtuneError(f"The cluster cannot take the study. Is gbmtune installed there? ({error!r})") from error
     executor = client.get_executor(pure=False)

@@ -10,14 +10,9 @@ from statistics import fmean
 
 import numpy as np
 
-from gbmtune.config import Cost, Pruning, Validation, WorkLimit
-from gbmtune.metrics import Metric
-from gbmtune.records import Trial
-
-
-def loss_of(score: float, metric: Metric) -> float:
-    """The distance from a perfect score: every metric that is maximised tops out at 1."""
-    return 1 - score if metric.maximize else score
+from gbmtune.config.settings import Cost, Pruning, Validation, WorkLimit
+from gbmtune.model.metrics import Metric
+from gbmtune.tuning.records import Trial
 
 
 def fold_count(validation: Validation, rows: int) -> int:
@@ -41,30 +36,32 @@ def sampler_value(loss: float, work: float, cost: Cost | None) -> float:
     return loss + abs(loss) * math.expm1(cost.weight * math.log2(1 + work / cost.free_work))
 
 
-def ranked(trials: Sequence[Trial], metric: Metric) -> list[Trial]:
+def best_first(trials: Sequence[Trial], metric: Metric) -> list[Trial]:
     """The complete trials, best first. Of equals, the earliest wins."""
     complete = [trial for trial in trials if trial.state == "complete"]
-    return sorted(complete, key=lambda trial: (loss_of(fmean(trial.fold_scores), metric), trial.number))
+    return sorted(complete, key=lambda trial: (metric.loss(fmean(trial.fold_scores)), trial.number))
 
 
 @dataclass(frozen=True)
-class Hurdle:
+class PruningThreshold:
     """What a trial must show, after some of its folds, to go on."""
 
     most_loss: float  # for its mean over those folds
     shift: float  # the leader's mean score over all folds less its mean over those, to estimate a full score
 
 
-def hurdles(seen: Sequence[Trial], metric: Metric, pruning: Pruning | None) -> dict[int, Hurdle]:
-    """The hurdle after each number of folds. A trial that is level with the leader always goes on."""
-    if pruning is None or not (leaders := ranked(seen, metric)):
+def pruning_thresholds(seen: Sequence[Trial], metric: Metric, pruning: Pruning | None) -> dict[int, PruningThreshold]:
+    """The threshold after each number of folds. A trial that is level with the leader always goes on."""
+    if pruning is None or not (leaders := best_first(seen, metric)):
         return {}
     leader = leaders[0].fold_scores
     found = {}
     for folds in range(1, len(leader)):
-        rivals = [loss_of(fmean(t.fold_scores[:folds]), metric) for t in seen if len(t.fold_scores) >= folds]
-        if len(rivals) >= pruning.after:
+        earlier = [metric.loss(fmean(t.fold_scores[:folds])) for t in seen if len(t.fold_scores) >= folds]
+        if len(earlier) >= pruning.after:
             keep = pruning.keep[min(folds, len(pruning.keep)) - 1]
             lead = fmean(leader[:folds])
-            found[folds] = Hurdle(max(float(np.quantile(rivals, keep)), loss_of(lead, metric)), fmean(leader) - lead)
+            found[folds] = PruningThreshold(
+                max(float(np.quantile(earlier, keep)), metric.loss(lead)), fmean(leader) - lead
+            )
     return found

@@ -10,17 +10,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 
-from gbmtune.config import Config
+from gbmtune.config.settings import Config
 from gbmtune.errors import GbmtuneError
-from gbmtune.metrics import Metric
+from gbmtune.interrupts import TICK_SECONDS
+from gbmtune.model.metrics import Metric
 from gbmtune.options import GBMOptions
-from gbmtune.records import Trial, TrialFit, TrialResult
 from gbmtune.tuning import policy
 from gbmtune.tuning.problem import Problem
-from gbmtune.tuning.space import Sampler
-from gbmtune.tuning.trial import Plan, failure
+from gbmtune.tuning.records import Trial, TrialFit, TrialResult
+from gbmtune.tuning.strategies import strategies_for
+from gbmtune.tuning.strategies.base import Proposal
+from gbmtune.tuning.trial import Plan, failed_trial
 from gbmtune.tuning.workers import Submit
-from gbmtune.waiting import TICK_SECONDS
 
 _MOST_FAILURES = 5
 _BUDGET_SHARE = 0.08  # the most of a time budget for one trial: a trial that is cut off gives nothing
@@ -28,8 +29,8 @@ _BUDGET_SHARE = 0.08  # the most of a time budget for one trial: a trial that is
 
 def candidates(trials: Iterable[Trial], config: Config, metric: Metric) -> list[Trial]:
     """The trials that the final model may draw on, best first. A trial that drops out never comes back."""
-    ranked = policy.ranked(list(trials), metric)
-    return [t for rank, t in enumerate(ranked) if rank < config.search.candidates or t.number < len(config.starts)]
+    ranked = policy.best_first(list(trials), metric)
+    return [t for rank, t in enumerate(ranked) if rank < config.search.candidates or t.is_start]
 
 
 class Search:
@@ -46,21 +47,21 @@ class Search:
 
     def options(self, trial: Trial) -> GBMOptions:
         """The options that reproduce the trial."""
-        return replace(self.problem.config.trial_options(trial.number, trial.changes), rounds=trial.rounds)
+        return replace(self.problem.config.trial_options(trial.changes, trial.origin), rounds=trial.rounds)
 
     def run(self, submit: Submit) -> Iterator[TrialResult | None]:
         """Yield each trial as it ends, and None ten times a second between them, so that the caller can stop."""
         lag = self.problem.config.search.lag
-        sampler = Sampler(self.problem.config, self.problem.metric)
+        strategies = strategies_for(self.problem.config, self.problem.metric)
         running: dict[Future[TrialResult], Plan] = {}
         number = 0
         while len(self.trials) < self.total:
             while number < self.total and (number < lag or number - lag in self.trials):
-                if number >= lag:
-                    sampler.tell(self.trials[number - lag])
-                changes = sampler.ask(number, self.trials.get(number))
+                for strategy in strategies if number >= lag else ():
+                    strategy.tell(self.trials[number - lag])
+                proposal = next(each for each in strategies if not each.done()).ask(number, self.trials.get(number))
                 if number not in self.trials:
-                    plan = self._plan(number, changes)
+                    plan = self._plan(number, proposal)
                     running[submit(plan)] = plan
                 number += 1
             ended, _ = wait(running, TICK_SECONDS, FIRST_COMPLETED)
@@ -70,26 +71,24 @@ class Search:
                 if future.cancelled():
                     raise GbmtuneError("The cluster dropped a trial; its scheduler has probably stopped.")
                 plan, error = running.pop(future), future.exception()
-                result = failure(plan, error, time.time()) if error else future.result()
+                result = failed_trial(plan, error, time.time()) if error else future.result()
                 self._add(result)
                 yield result
                 self._check_failures(result.trial)
 
-    def _plan(self, number: int, changes: dict[str, object]) -> Plan:
+    def _plan(self, number: int, proposal: Proposal) -> Plan:
         config = self.problem.config
-        is_start = number < len(config.starts)
+        is_start = proposal.origin != "sampled"
         seen = [self.trials[earlier] for earlier in range(number - config.search.lag + 1)]
         work_limit = policy.work_limit(config.search.work_limit, self.problem.cells, is_start)
         if config.time_budget:  # a unit of work is about a nanosecond
-            work_limit = min(
-                work_limit or math.inf, 1e9 * config.time_budget * _BUDGET_SHARE / len(self.problem.splits)
-            )
+            work_limit = min(work_limit or math.inf, 1e9 * config.time_budget * _BUDGET_SHARE / len(self.problem.folds))
         return Plan(
             number,
-            changes,
-            config.trial_options(number, changes),
+            *proposal,
+            config.trial_options(proposal.changes, proposal.origin),
             work_limit,
-            {} if is_start else policy.hurdles(seen, self.problem.metric, config.search.pruning),
+            {} if is_start else policy.pruning_thresholds(seen, self.problem.metric, config.search.pruning),
         )
 
     def _add(self, result: TrialResult) -> None:

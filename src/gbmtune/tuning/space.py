@@ -1,22 +1,16 @@
-"""Which options each trial has: the default options, then the starting points, then what Optuna draws."""
+"""The search space and the trials, in Optuna's terms."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, of a progress bar that we never show
     import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
 
-from gbmtune.config import Config, Range
-from gbmtune.metrics import Metric
+from gbmtune.config.settings import Config, Range
+from gbmtune.model.metrics import Metric
 from gbmtune.options import GBMOptions
-from gbmtune.records import Trial
-from gbmtune.tuning import policy
+from gbmtune.tuning.records import Trial
 
 _LEAST_FOR_IMPORTANCE = 4
 
@@ -36,21 +30,23 @@ def distributions(config: Config) -> dict[str, BaseDistribution]:
     return found
 
 
-def nearest_point(options: GBMOptions, space: Mapping[str, BaseDistribution]) -> dict[str, Any] | None:
-    """The point of the space that stands for these options, or None if one of them is not among its choices."""
-    point = {}
+def frozen_trial(
+    trial: Trial, value: float, config: Config, space: dict[str, BaseDistribution]
+) -> optuna.trial.FrozenTrial | None:
+    """The trial at the nearest point of the space, or None if one of its options is not among the choices."""
+    options, point = config.trial_options(trial.changes, trial.origin), {}
     for name, distribution in space.items():
-        value = getattr(options, name)
-        if isinstance(distribution, IntDistribution | FloatDistribution) and value is not None:
-            point[name] = min(max(value, distribution.low), distribution.high)
-        elif isinstance(distribution, CategoricalDistribution) and value in distribution.choices:
-            point[name] = value
+        given = getattr(options, name)
+        if isinstance(distribution, IntDistribution | FloatDistribution) and given is not None:
+            point[name] = min(max(given, distribution.low), distribution.high)
+        elif isinstance(distribution, CategoricalDistribution) and given in distribution.choices:
+            point[name] = given
         else:
             return None
-    return point
+    return optuna.trial.create_trial(params=point, distributions=space, value=value)
 
 
-def _new_study() -> optuna.Study:
+def new_study() -> optuna.Study:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce the study
     try:
@@ -59,52 +55,13 @@ def _new_study() -> optuna.Study:
         optuna.logging.set_verbosity(verbosity)
 
 
-class Sampler:
-    """An Optuna study in memory. A continued search rebuilds it by replaying the recorded trials."""
-
-    def __init__(self, config: Config, metric: Metric) -> None:
-        self._config = config
-        self._metric = metric
-        self._space = distributions(config)
-        self._study = _new_study()
-        self._unplaced: set[int] = set()
-
-    def ask(self, number: int, recorded: Trial | None) -> dict[str, Any]:
-        """The changes for this trial. Call it for every number in turn."""
-        starts = self._config.starts
-        changes = recorded.changes if recorded else starts[number] if number < len(starts) else None
-        if changes is not None:
-            point = nearest_point(self._config.trial_options(number, changes), self._space)
-            if point is None:
-                self._unplaced.add(number)
-                self._study.add_trial(optuna.trial.create_trial(state=TrialState.FAIL))
-                return changes
-            self._study.enqueue_trial(point)
-        # A seed for each trial, so that its draw does not depend on how many were made in this process.
-        seed = int(np.random.SeedSequence([self._config.seed, number]).generate_state(1)[0])
-        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=self._config.search.random_trials)
-        drawn = self._study.ask(self._space).params
-        return drawn if changes is None else changes
-
-    def tell(self, trial: Trial) -> None:
-        if trial.number in self._unplaced:
-            return
-        if trial.score is None:
-            self._study.tell(trial.number, state=TrialState.FAIL)
-        else:
-            loss = policy.loss_of(trial.score, self._metric)
-            self._study.tell(trial.number, policy.sampler_value(loss, trial.work, self._config.search.cost))
-
-
 def option_importances(trials: list[Trial], config: Config, metric: Metric) -> dict[str, float]:
     """How much each searched option mattered to the score, in shares of one. Empty when too few trials differ."""
     space = distributions(config)
-    study = _new_study()
+    study = new_study()
     for trial in trials:
-        point = nearest_point(config.trial_options(trial.number, trial.changes), space)
-        if point and trial.score is not None:
-            loss = policy.loss_of(trial.score, metric)
-            study.add_trial(optuna.trial.create_trial(params=point, distributions=space, value=loss))
+        if trial.score is not None and (frozen := frozen_trial(trial, metric.loss(trial.score), config, space)):
+            study.add_trial(frozen)
     if len({trial.value for trial in study.get_trials(deepcopy=False)}) < _LEAST_FOR_IMPORTANCE:
         return {}
     return optuna.importance.get_param_importances(study)

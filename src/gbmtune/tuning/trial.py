@@ -10,21 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from gbmtune.arrays import sample_rows
+from gbmtune.config.settings import Origin
 from gbmtune.data.dataset import Dataset
-from gbmtune.explain import importance
-from gbmtune.fold import Fold
-from gbmtune.metrics import Metric
+from gbmtune.features.fold import Fold
+from gbmtune.interrupts import Abandoned, raise_if_set
+from gbmtune.model.importance import column_importance
+from gbmtune.model.metrics import Metric
+from gbmtune.model.training import Fit, fit
 from gbmtune.options import GBMOptions
-from gbmtune.records import Trial, TrialFit, TrialResult, TrialState
-from gbmtune.training import Fit, fit
-from gbmtune.tuning.policy import Hurdle, loss_of
-from gbmtune.waiting import Abandoned, raise_if_set
+from gbmtune.tuning.policy import PruningThreshold
+from gbmtune.tuning.records import Trial, TrialFit, TrialResult, TrialState
 
 _LEAST_SHUFFLED_ROWS, _LEAST_OF_A_CLASS = 10_000, 200
 
 
 @dataclass(frozen=True)
-class Bench:
+class Objective:
     """What all trials share. It travels once to each worker."""
 
     folds: list[Fold]
@@ -37,60 +39,69 @@ class Plan:
     """What sets one trial apart."""
 
     number: int
+    origin: Origin
     changes: dict[str, Any]
     options: GBMOptions
     work_limit: float | None
-    hurdles: dict[int, Hurdle]  # by the number of folds done
+    thresholds: dict[int, PruningThreshold]  # by the number of folds done
 
 
-def run_trial(bench: Bench, plan: Plan, threads: int, stop: Event) -> TrialResult:
+def run_trial(objective: Objective, plan: Plan, threads: int, stop: Event) -> TrialResult:
     """Cross-validate the plan's options. A fault comes back as a failed trial, so that the study can go on."""
     started = time.time()
     try:
-        return _cross_validate(bench, plan, threads, stop, started)
+        return _cross_validate(objective, plan, threads, stop, started)
     except Abandoned:
         raise
     except Exception as error:
-        return failure(plan, error, started)
+        return failed_trial(plan, error, started)
 
 
-def warm_up(bench: Bench, options: GBMOptions) -> None:
+def warm_up(objective: Objective, options: GBMOptions) -> None:
     """Compile, or load from disk, all that a trial runs, before several threads ask for it at once."""
-    plan = Plan(0, {}, options.updated({"rounds": 1, "tree_depth": 1}), None, {})
-    run_trial(replace(bench, folds=bench.folds[:1], importance_repeats=1), plan, 1, Event())
+    plan = Plan(0, "default", {}, options.updated({"rounds": 1, "tree_depth": 1}), None, {})
+    run_trial(replace(objective, folds=objective.folds[:1], importance_repeats=1), plan, 1, Event())
 
 
-def failure(plan: Plan, error: BaseException, started: float) -> TrialResult:
+def failed_trial(plan: Plan, error: BaseException, started: float) -> TrialResult:
     cause = f"{type(error).__name__}: {error}".splitlines()[0][:500]
-    trial = Trial(plan.number, "failed", plan.changes, started=started, seconds=time.time() - started, error=cause)
+    trial = Trial(
+        plan.number,
+        "failed",
+        plan.changes,
+        started=started,
+        seconds=time.time() - started,
+        error=cause,
+        origin=plan.origin,
+    )
     return TrialResult(trial, asdict(plan.options), {}, None)
 
 
-def _cross_validate(bench: Bench, plan: Plan, threads: int, stop: Event, started: float) -> TrialResult:
+def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event, started: float) -> TrialResult:
     check = partial(raise_if_set, stop)
 
     def fit_fold(fold: Fold, options: GBMOptions, work_limit: float | None = None) -> Fit:
         check()
-        return fit(fold, options, metric=bench.metric.name, threads=threads, callback=check, work_limit=work_limit)
+        return fit(fold, options, metric=objective.metric.name, threads=threads, callback=check, work_limit=work_limit)
 
-    first = fit_fold(bench.folds[0], plan.options, plan.work_limit)
+    first = fit_fold(objective.folds[0], plan.options, plan.work_limit)
     options = _within_limit(plan, first)
     fits = [first]
     state: TrialState = "complete"
     shift = 0.0
-    for fold in bench.folds[1:]:
-        hurdle = plan.hurdles.get(len(fits))
-        if hurdle and loss_of(fmean(_fold_scores(fits, bench.metric)), bench.metric) > hurdle.most_loss:
-            state, shift = "pruned", hurdle.shift
+    for fold in objective.folds[1:]:
+        threshold = plan.thresholds.get(len(fits))
+        if threshold and objective.metric.loss(fmean(_fold_scores(fits, objective.metric))) > threshold.most_loss:
+            state, shift = "pruned", threshold.shift
             break
         fits.append(fit_fold(fold, options))
 
-    fold_scores = _fold_scores(fits, bench.metric)
-    shuffled = importance(
-        first.model, _rows_to_shuffle(bench, first), bench.importance_repeats, options.seed, threads, check
+    fold_scores = _fold_scores(fits, objective.metric)
+    shuffled = column_importance(
+        first.model, _rows_to_shuffle(objective, first), objective.importance_repeats, options.seed, threads, check
     )
     oof = np.concatenate([each.valid_raw for each in fits], axis=1)
-    details = TrialFit(first.model.to_bytes(), first.model.history, shuffled, oof)
+    details = TrialFit(first.model, shuffled, oof)
     trial = Trial(
         plan.number,
         state,
@@ -102,21 +113,22 @@ def _cross_validate(bench: Bench, plan: Plan, threads: int, stop: Event, started
         work=float(first.work),
         started=started,
         seconds=time.time() - started,
+        origin=plan.origin,
     )
     scores = {name: fmean(each.model.scores.get(name, math.nan) for each in fits) for name in first.model.scores}
     return TrialResult(trial, asdict(options), scores, details)
 
 
-def _rows_to_shuffle(bench: Bench, first: Fit) -> Dataset:
+def _rows_to_shuffle(objective: Objective, first: Fit) -> Dataset:
     """The first fold's validation rows or, where shuffling them all would cost more than half the fit, a sample."""
-    valid, forest = bench.folds[0].valid, first.model.members[0].forest
+    valid, forest = objective.folds[0].valid, first.model.members[0].forest
     assert valid is not None
     # A tree runs again for each column that it reads, at about one unit of work a row.
-    runs = bench.importance_repeats * np.minimum(np.diff(forest.starts), len(valid.schema.inputs)).sum()
+    runs = objective.importance_repeats * np.minimum(np.diff(forest.starts), len(valid.schema.inputs)).sum()
     most = max(_LEAST_SHUFFLED_ROWS, int(first.work / 2 / max(1, runs)))
     if valid.target.labels:
         most = max(most, _LEAST_OF_A_CLASS * len(valid.y) // np.unique_counts(valid.y).counts.min())
-    return valid if len(valid.y) <= most else valid.take(np.random.default_rng(0).permutation(len(valid.y))[:most])
+    return valid if len(valid.y) <= most else valid.take(sample_rows(len(valid), most))
 
 
 def _fold_scores(fits: list[Fit], metric: Metric) -> list[float]:

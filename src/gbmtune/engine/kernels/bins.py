@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import BINS, EDGE_SLOTS, TILE, Array
+from gbmtune.engine.kernels.layout import BINS, EDGE_SLOTS, TILE
 from gbmtune.engine.kernels.simd import count_true, load, prefetch
 
 _VALUE_BINS = BINS - 1

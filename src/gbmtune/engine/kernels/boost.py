@@ -1,15 +1,16 @@
 """The boosting loop, for every loss. Each worker runs all of it, on its own stripes of rows."""
 
+from gbmtune.arrays import Array
+from gbmtune.engine.kernels.barrier import barrier, share
 from gbmtune.engine.kernels.gradients import evaluate
 from gbmtune.engine.kernels.grow import grow
 from gbmtune.engine.kernels.histogram import fixed_point_scales, pack_cells
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import SQUARED, TILE, Array, Rows, Settings, Workspace
+from gbmtune.engine.kernels.layout import SQUARED, TILE, Rows, Settings, Workspace
 from gbmtune.engine.kernels.leaves import set_leaves
 from gbmtune.engine.kernels.replay import add_tree
 from gbmtune.engine.kernels.sampling import draw_rows, mix
 from gbmtune.engine.kernels.split import Rules
-from gbmtune.engine.kernels.team import meet, share
 
 _BLOCK = 2 * TILE  # rows that stay in the cache from applying a tree to taking their gradients
 
@@ -50,14 +51,14 @@ def boost(
     """
     trees, best_round, work = progress[0].trees, progress[0].best_round, progress[0].work
     filled, pause_at, finished = starts[trees], work + slice_work, False
-    if not meet(space.signals, workers):
+    if not barrier(space.signals, workers):
         return
     outputs, tree, ids = len(train.raw), space.tree[worker], space.leaf_ids[worker]
     first, last = share(len(train.losses), worker, workers)
     if trees == 0:
         tree[0].value = 0.0
         _advance(train, settings, tree[:1], outputs - 1, ids, worker, workers)
-        meet(space.signals, workers)
+        barrier(space.signals, workers)
 
     while not finished and work < pause_at and filled + len(tree) <= len(forest):
         round_, output = divmod(trees, outputs)
@@ -76,12 +77,12 @@ def boost(
         # The last node is spare: it carries this worker's sums to the others.
         sums, root = space.nodes[:, space.nodes.shape[1] - 1], space.nodes[worker, 0]
         sums[worker].tally, sums[worker].gradient = tally, gradient
-        meet(space.signals, workers)
+        barrier(space.signals, workers)
         root.tally = root.gradient = 0
         for other in range(workers):
             root.tally += sums[other].tally
             root.gradient += sums[other].gradient
-        meet(space.signals, workers)
+        barrier(space.signals, workers)
 
         count_mask = (1 << settings.count_bits) - 1 if settings.count_bits else -1
         min_hessian, l2 = (
@@ -102,7 +103,7 @@ def boost(
         row_work = (1.0 if settings.loss == SQUARED else 2.0) + 0.007 * leaves  # about nanoseconds, as in grow
         work += 1000 + growing * (1.4 if settings.count_bits else 1.0) + (train.size + valid.size) * row_work
         if output == outputs - 1:
-            meet(space.signals, workers)
+            barrier(space.signals, workers)
             loss = _sum(valid.losses)
             if round_ == 0 or valid.size == 0 or loss < valid.curve[best_round - 1]:
                 best_round = round_ + 1

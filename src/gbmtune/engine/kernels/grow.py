@@ -1,7 +1,8 @@
 """Growing one tree. All workers take the same decisions."""
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inner
-from gbmtune.engine.kernels.layout import NO_SLOT, QUANTILE, Array, Settings, Workspace
+from gbmtune.engine.kernels.layout import NO_SLOT, QUANTILE, Settings, Workspace
 from gbmtune.engine.kernels.partition import partition
 from gbmtune.engine.kernels.siblings import can_split, search_siblings
 from gbmtune.engine.kernels.split import Rules

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, STEP, Array, Rows
+from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, STEP, Rows
 from gbmtune.engine.kernels.sampling import mix, thin
 from gbmtune.engine.kernels.simd import (
     bits_of,

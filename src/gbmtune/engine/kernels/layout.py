@@ -1,11 +1,10 @@
 """The arrays and records that kernels share. docs/architecture.md draws them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from gbmtune.arrays import Array
 
 BINS = 256  # bin 0 holds missing values; values fall in bins 1 to 255
 EDGE_SLOTS = BINS + 16  # a feature's edges, padded with infinity, and then every sixteenth of them

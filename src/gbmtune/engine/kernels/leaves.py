@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from gbmtune.arrays import Array
+from gbmtune.engine.kernels.barrier import barrier
 from gbmtune.engine.kernels.jit import inner
-from gbmtune.engine.kernels.layout import QUANTILE, Array, Rows, Settings, Workspace
+from gbmtune.engine.kernels.layout import QUANTILE, Rows, Settings, Workspace
 from gbmtune.engine.kernels.sampling import below
 from gbmtune.engine.kernels.split import Rules
-from gbmtune.engine.kernels.team import meet
 
 
 @inner
@@ -46,7 +47,7 @@ def set_leaves(
     """Give each leaf Newton's step, or a quantile of its residuals, within the monotone constraints."""
     nodes, tree, n_nodes = space.nodes[worker], space.tree[worker], 2 * leaves - 1
     if settings.loss == QUANTILE:
-        meet(space.signals, workers)
+        barrier(space.signals, workers)
         end = 0
         for index in range(n_nodes):
             node = nodes[index]
@@ -63,7 +64,7 @@ def set_leaves(
             value = _quantile(space.residuals[start:end], space.residual_weights[start:end], wanted)
             for owner in range(workers):
                 space.nodes[owner, index].value = value
-        meet(space.signals, workers)
+        barrier(space.signals, workers)
 
     for index in range(n_nodes - 1, -1, -1):
         node = nodes[index]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inner
-from gbmtune.engine.kernels.layout import Array
 
 
 @inner

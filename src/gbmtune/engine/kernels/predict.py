@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.bins import bin_of
 from gbmtune.engine.kernels.jit import kernel
-from gbmtune.engine.kernels.layout import EDGE_SLOTS, TILE, Array
+from gbmtune.engine.kernels.layout import EDGE_SLOTS, TILE
 from gbmtune.engine.kernels.replay import add_tree
 
 

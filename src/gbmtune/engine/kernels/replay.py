@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import TILE, Array
+from gbmtune.engine.kernels.layout import TILE
 from gbmtune.engine.kernels.simd import convert, filled, lane_numbers, load, pick, prefetch, store, where
 
 _FEW = 8

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import Array
 from gbmtune.engine.kernels.simd import absolute, convert, lane_numbers, reinterpret, where
 
 NEVER = 2**31 - 1

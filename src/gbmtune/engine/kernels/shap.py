@@ -10,8 +10,9 @@ The integrand is a polynomial, so Gauss's rule gives it exactly from half as man
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inner, kernel
-from gbmtune.engine.kernels.layout import BINS, STEP, Array
+from gbmtune.engine.kernels.layout import BINS, STEP
 from gbmtune.engine.kernels.simd import filled, load, store, where
 
 # What a leaf's path asks of one feature: a bin from `low` to `high`, or a missing value if `missing` is set.

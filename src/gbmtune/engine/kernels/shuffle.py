@@ -6,8 +6,9 @@ run that does not swap its feature; what is left of a run is a few bit operation
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import STEP, TILE, Array
+from gbmtune.engine.kernels.layout import STEP, TILE
 from gbmtune.engine.kernels.replay import add_values, goes_right
 from gbmtune.engine.kernels.simd import convert, filled, load, reinterpret, store, where
 

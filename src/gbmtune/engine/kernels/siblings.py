@@ -2,24 +2,15 @@
 
 from typing import Any
 
+from gbmtune.arrays import Array
+from gbmtune.engine.kernels.barrier import barrier, share
 from gbmtune.engine.kernels.histogram import accumulate, clear, combine
 from gbmtune.engine.kernels.jit import inline
-from gbmtune.engine.kernels.layout import (
-    BIN_SIZE,
-    GROUP,
-    GROUP_SIZE,
-    NO_SLOT,
-    PANEL,
-    PANEL_GROUPS,
-    Array,
-    Settings,
-    Workspace,
-)
+from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, NO_SLOT, PANEL, PANEL_GROUPS, Settings, Workspace
 from gbmtune.engine.kernels.sampling import draw_features, mix
 from gbmtune.engine.kernels.small_nodes import search_small_node
 from gbmtune.engine.kernels.sparse import accumulate_sparse, fill_usual_bins
 from gbmtune.engine.kernels.split import Rules, finish_split, search_group
-from gbmtune.engine.kernels.team import meet, share
 
 _MANY_ROWS = 1024  # for each worker: from here on, sharing out rows pays for merging the partial histograms
 
@@ -69,7 +60,7 @@ def search_siblings(
     if by_rows:
         mine = rows[space.spans[worker, small, 0] : space.spans[worker, small, 1]]
         _add_own_rows(space, partials[worker] if workers > 1 else own, mine)
-    meet(space.signals, workers)
+    barrier(space.signals, workers)
 
     first, stop = share(groups, worker, workers)
     for side in range(siblings):
@@ -114,4 +105,4 @@ def search_siblings(
             group, member = divmod(splits[node].feature, GROUP)
             tallies = (rest if side else own)[group * GROUP_SIZE + 2 * member :]
             finish_split(tallies, BIN_SIZE, group_bins[group], nodes[node], rules, splits[node])
-    meet(space.signals, workers)
+    barrier(space.signals, workers)

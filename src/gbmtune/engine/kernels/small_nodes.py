@@ -6,6 +6,7 @@ first replaced by its rank among the node's, so that the search has fewer to go 
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.histogram import accumulate, clear
 from gbmtune.engine.kernels.jit import inline, inner
 from gbmtune.engine.kernels.layout import (
@@ -16,7 +17,6 @@ from gbmtune.engine.kernels.layout import (
     PANEL,
     PANEL_GROUPS,
     RANK_LANES,
-    Array,
     Settings,
     Workspace,
 )

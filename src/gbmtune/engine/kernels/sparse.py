@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.histogram import AHEAD, add_cell
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, STEP, TILE, Array, Sparse
+from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, STEP, TILE, Sparse
 from gbmtune.engine.kernels.simd import bits_of, filled, lane, load, lowest_bit, prefetch, reinterpret
 
 

@@ -6,9 +6,10 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.histogram import is_wide
 from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import BIN_SIZE, BINS, GROUP, Array, Settings
+from gbmtune.engine.kernels.layout import BIN_SIZE, BINS, GROUP, Settings
 from gbmtune.engine.kernels.sampling import NEVER
 from gbmtune.engine.kernels.simd import (
     bits_of,

@@ -1,0 +1,115 @@
+"""From a training table to its Dataset: the target and each column's kind are inferred once, on the whole table."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gbmtune.arrays import Array
+from gbmtune.data.columns import Column, infer_column, recognise
+from gbmtune.data.dataset import Dataset, group_codes, parse_weights, usable_rows, without_unusable_rows
+from gbmtune.data.io.sources import as_array, as_floats, as_series, check_length
+from gbmtune.data.names import find_columns, positional_names
+from gbmtune.data.parse.coded import Values, height_of, uncoded
+from gbmtune.data.parse.text import as_coded
+from gbmtune.data.read_options import ReadState
+from gbmtune.data.roles import Roles
+from gbmtune.data.schema import Schema
+from gbmtune.data.table import filled_columns
+from gbmtune.data.target import learn_target
+from gbmtune.errors import InputError
+
+
+def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) -> Dataset:
+    """The target and the weights are the columns that `roles` names, unless they are given as arrays."""
+    reading, array = ReadState(), as_array(rows)
+    labels = None if y is None else as_series(str(roles.target), y)
+    has_roles = roles.drop or roles.kinds or len(roles.named_columns) > 1
+    if labels is not None and not has_roles and (matrix := as_floats(array)) is not None:
+        check_length(labels, len(matrix), "target")
+        schema = Schema(tuple(Column(name, "number") for name in positional_names(matrix.shape[1])), positional=True)
+        target, encoded = learn_target(labels, roles, reading, verbatim=True)
+        dataset = Dataset(schema, target, matrix, encoded, parse_weights(weights, len(matrix), reading))
+        dataset = without_unusable_rows(dataset)
+    else:
+        table = filled_columns(rows if array is None else array, reading, roles.named_columns)
+        if labels is not None:
+            check_length(labels, height_of(table), "target")
+        roles = match_roles(roles, table, has_target=labels is None)
+        dataset = infer_dataset(table, roles, reading, labels, weights, positional=array is not None)
+    reading.warn()
+    return dataset
+
+
+def match_roles(roles: Roles, table: dict[str, Values], has_target: bool = True) -> Roles:
+    """The roles, with each column's name spelled as the table spells it."""
+    if not height_of(table):
+        raise InputError("The table has no rows." if table else "The table has no columns.")
+
+    def find(names: Any, what: str) -> list[str]:
+        return find_columns([str(name) for name in names], list(table), what)
+
+    found: dict[str, Any] = {}
+    for role in ("target", "weight", "group", "time")[not has_target :]:
+        if (name := getattr(roles, role)) is not None:
+            (found[role],) = find([name], f"given as the {role}")
+    found["drop"] = tuple(find(roles.drop, "to drop"))
+    found["kinds"] = dict(zip(find(roles.kinds, "given a kind"), roles.kinds.values(), strict=True))
+    roles = replace(roles, **found)
+    if has_target and roles.target in (*roles.drop, roles.weight, roles.group, roles.time):
+        raise InputError(f"The target {roles.target!r} cannot also be dropped or be the weight, group or time.")
+    return roles
+
+
+def infer_dataset(
+    table: dict[str, Values],
+    roles: Roles,
+    reading: ReadState,
+    labels: pl.Series | None = None,
+    weights: Any = None,
+    positional: bool = False,
+    note_dropped: bool = False,
+) -> Dataset:
+    """The target is `labels` if given, and otherwise a column of the table.
+
+    The columns of `table` are replaced one by one with their parsed, usable rows, so that no second table is held.
+    """
+    values = uncoded(table[roles.target]) if labels is None else labels
+    target, y = learn_target(values, roles, reading, verbatim=labels is not None)
+    not_inputs = {roles.weight, roles.group, *roles.drop, roles.target if labels is None else None}
+    columns = []
+    for name, raw in table.items():
+        if name not in not_inputs:
+            column, table[name] = infer_column(raw, reading, roles.kinds.get(name))
+            columns.append(column)
+        elif name in (roles.weight, roles.time):
+            _, table[name] = infer_column(raw, reading, "number" if name == roles.weight else roles.kinds.get(name))
+    weights = uncoded(table[roles.weight]) if weights is None and roles.weight else weights
+    weights = parse_weights(weights, len(y), reading)
+
+    if not (usable := usable_rows(target, y, weights)).all():
+        unlabelled = np.count_nonzero(np.isnan(y))
+        for count, cause in ((unlabelled, "no target"), (np.count_nonzero(~usable) - unlabelled, "a weight of 0")):
+            if count and note_dropped:
+                reading.notes.append(f"Dropped {count:,} of {len(y):,} rows for having {cause}.")
+        y, weights, mask = y[usable], None if weights is None else weights[usable], pl.Series(usable)
+        for name, parsed in table.items():
+            table[name] = parsed.filter(mask)
+    reading.table = None  # a file's text takes more memory than the matrix
+    table |= {column.name: as_coded(table[column.name]) for column in columns if column.kind == "category"}
+    schema = Schema(tuple(c if c.kind == "ignore" else c.fitted(table[c.name]) for c in columns), positional)
+    matrix = schema.matrix((table[column.name] for column in schema.inputs), len(y))
+    groups = None if roles.group is None else group_codes(uncoded(table[roles.group]))
+    order = None if roles.time is None else _time_ranks(uncoded(table[roles.time]))
+    return Dataset(schema, target, matrix, y, weights, groups, order)
+
+
+def _time_ranks(times: pl.Series) -> Array:
+    column, parsed, _ = recognise(times.cast(pl.String) if times.dtype == pl.Enum else times, ReadState(), "number")
+    times = uncoded(parsed)
+    if column.kind not in ("number", "date", "time"):
+        raise InputError(f"The time column {times.name!r} must hold dates or numbers, but holds {times[0]!r}.")
+    if missing := (times.fill_nan(None) if times.dtype.is_float() else times).null_count():
+        raise InputError(f"The time column {times.name!r} is missing in {missing:,} rows. Fill it, or remove them.")
+    return times.rank("dense").to_numpy().astype(np.int64) - 1

@@ -1,0 +1,182 @@
+"""CSV and its relatives, as batches of text cells."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO
+
+import numpy as np
+import polars as pl
+
+from gbmtune.data.io.header import HEAD_ROWS, find_header
+from gbmtune.data.read_options import ReadState, how_to_set
+from gbmtune.errors import InputError
+
+BLOCK_BYTES = 4 << 20
+# Every column of a batch costs time whatever its length, so a wide file's batch has a block for each so many columns.
+_BLOCK_COLUMNS, _MOST_BLOCKS = 200, 16
+
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1250", "cp1251"]
+_ENCODINGS += ["cp932", "gb18030", "cp949"]
+_SEPARATORS = [",", ";", "\t", "|"]
+_END = "\0"  # a line that no block holds: if it lands inside a cell, a quote was left open
+
+
+def text_blocks(stream: IO[bytes], reading: ReadState) -> Iterator[bytes]:
+    """The stream as UTF-8 with plain line ends, in blocks of whole lines."""
+    encoding, decoder, rest = reading.options.encoding, None, b""
+    while block := stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES):  # whole lines are not copied again
+        if decoder is None and (encoding or not block.isascii()):  # until then, every encoding reads alike
+            encoding = encoding or _encoding_of(block)
+            decoder = codecs.getincrementaldecoder(encoding)()
+        try:
+            block = decoder.decode(block).removeprefix("\ufeff").encode() if decoder else block
+        except UnicodeError:
+            raise InputError(
+                f"The file is not {encoding} text throughout. Name its encoding with {how_to_set('encoding', 'NAME')}."
+            ) from None
+        block = rest + block
+        end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+        block, rest = block[:end], block[end:]
+        if block:
+            yield _plain(block)
+    if rest:
+        yield _plain(rest + b"\n")
+
+
+def _encoding_of(block: bytes) -> str:
+    import chardet
+
+    start = len(re.match(rb"[\0-\x7f]*", block)[0])  # type: ignore[index]
+    sample = block[max(start - 1000, 0) // 4 * 4 :]
+    return chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"] or "utf-8"
+
+
+def _plain(block: bytes) -> bytes:
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return block.replace(b"\0", b"") if b"\0" in block else block
+
+
+def read_delimited(stream: IO[bytes], reading: ReadState) -> Iterator[pl.DataFrame]:
+    blocks = text_blocks(stream, reading)
+    first = b""
+    for block in blocks:
+        first += block
+        if len(list(islice(io.BytesIO(first), HEAD_ROWS))) == HEAD_ROWS:
+            break
+    lines = [line.decode() for line in islice(io.BytesIO(first), HEAD_ROWS + (reading.options.header_row or 0))]
+    reading.separator = reading.options.separator or _separator_of(lines)
+    records = _records(lines, reading)
+    head, ends = [], [0]
+    for record in records:
+        head.append(record)
+        ends.append(records.line_num)
+    names, above = find_header(head, reading)
+    line = ends[above]
+    body = first[len("".join(lines[:line]).encode()) :]
+
+    rest = b""
+    for block in _joined(chain([body], blocks), BLOCK_BYTES * min(len(names) // _BLOCK_COLUMNS, _MOST_BLOCKS)):
+        block = rest + block
+        batch, rest = _split_regular(block, names, reading.separator), b""
+        if batch is None:
+            batch, rest = _split_any(block, names, line, reading)
+        line += int(np.count_nonzero(np.frombuffer(block, np.uint8, len(block) - len(rest)) == ord("\n")))
+        yield batch
+    if rest:
+        raise InputError(f"Line {line + 1:,} opens a quote that is never closed.")
+
+
+def _joined(blocks: Iterator[bytes], least_bytes: int) -> Iterator[bytes]:
+    for block in blocks:
+        parts = [block]
+        while sum(map(len, parts)) < least_bytes and (following := next(blocks, None)) is not None:
+            parts.append(following)
+        yield b"".join(parts)
+
+
+def _separator_of(lines: list[str]) -> str:
+    import clevercsv
+
+    sample = "".join(lines[:40])
+    dialect = clevercsv.Detector().detect(sample[: max(20_000, len(lines[0]) if lines else 0)], delimiters=_SEPARATORS)
+    return (dialect and dialect.delimiter) or ","
+
+
+def _records(lines: list[str], reading: ReadState) -> "csv.Reader":  # type: ignore[name-defined]
+    return csv.reader(lines, delimiter=reading.separator or ",", skipinitialspace=True)
+
+
+def _split_regular(block: bytes, names: list[str], separator: str) -> pl.DataFrame | None:
+    """Split a block at polars' speed, unless it has rows that polars would refuse, pad or misquote."""
+    mark, quoted = separator.encode(), b'"' in block
+    if quoted and (block.count(b'"') % 2 or mark + b' "' in block):
+        return None
+    if len(names) > 1 and block.endswith(b"\n\n"):
+        block = block.rstrip(b"\n")
+    if io.BytesIO(block).readline().count(mark) < len(names) - 1:
+        return None
+    try:
+        batch = pl.read_csv(block, has_header=False, separator=separator, infer_schema=False)
+    except pl.exceptions.PolarsError:
+        return None
+    if batch.width != len(names):
+        return None
+    if batch[:, -1].has_nulls():  # only then may a row have been short
+        in_cells = sum(column.str.count_matches(separator, literal=True).sum() for column in batch) if quoted else 0
+        if block.count(mark) - in_cells != batch.height * (len(names) - 1):
+            return None
+    batch.columns = names
+    return batch
+
+
+def _split_any(block: bytes, names: list[str], lines_before: int, reading: ReadState) -> tuple[pl.DataFrame, bytes]:
+    """Split a block row by row. Also returns the lines of a last row whose quote is still open."""
+    lines = [line.decode() for line in io.BytesIO(block)]
+    records = _records([*lines, _END], reading)
+    rows: list[list[str]] = []
+    ragged: list[tuple[int, list[str]]] = []
+    width, done, last_regular = len(names), 0, -1
+    try:
+        for record in records:
+            if record and record[-1].endswith(_END):
+                break
+            if (
+                len(record) == width
+                or (width == 1 and not record)
+                or (len(record) > width and not "".join(record[width:]).strip())
+            ):
+                rows.append(record[:width] or [""])
+                last_regular = done
+            elif "".join(record).strip():
+                ragged.append((done, record))
+                if reading.options.ragged == "pad" and len(record) < width:
+                    rows.append(record + [""] * (width - len(record)))
+            done = records.line_num
+    except csv.Error:
+        raise InputError(f"Line {lines_before + done + 1:,} opens a quote that is never closed.") from None
+    for line, record in ragged:
+        _check_ragged(record, width, lines_before + line + 1, line > last_regular, reading)
+    if ragged and reading.options.ragged == "skip":
+        reading.notes.append(
+            f"Skipped {len(ragged):,} rows of another length, from line {lines_before + ragged[0][0] + 1:,} on."
+        )
+    batch = pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")
+    return pl.DataFrame([column.replace("", None) for column in batch]), "".join(lines[done:]).encode()
+
+
+def _check_ragged(record: list[str], width: int, line: int, at_end: bool, reading: ReadState) -> None:
+    if reading.options.ragged == "skip" or (reading.options.ragged == "pad" and len(record) < width):
+        return
+    if len(record) == 1 and (record[0].startswith(("#", "```")) or (at_end and " " in record[0].strip())):
+        reading.notes.append(f"Line {line:,} was taken for a remark and skipped: {record[0][:60]!r}.")
+        return
+    remedies = ("pad", "skip") if len(record) < width else ("skip",)
+    raise InputError(
+        f"Line {line:,} has {len(record)} fields, but the header has {width} (split at {reading.separator!r}). "
+        f"Mend the line, or pass {how_to_set('ragged', *remedies)}."
+    )

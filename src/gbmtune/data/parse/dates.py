@@ -1,0 +1,171 @@
+"""Dates and times of day: reading their usual spellings, and the parts of a date that trees can use."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from gbmtune.data.read_options import DateOrder, ReadState, how_to_set
+from gbmtune.errors import InputError
+
+_MOMENT = pl.Datetime("us")  # in UTC, where the source gave a zone
+_HOUR = 3_600_000_000
+
+PARTS: dict[str, Callable[[pl.Series], pl.Series]] = {
+    "elapsed": lambda moments: moments.to_physical() / (24 * _HOUR),  # days since 1970
+    "year": lambda moments: moments.dt.year(),
+    "month": lambda moments: moments.dt.month(),
+    "day": lambda moments: moments.dt.day(),
+    "day of year": lambda moments: moments.dt.ordinal_day(),
+    "weekday": lambda moments: moments.dt.weekday(),
+    "hour": lambda moments: moments.to_physical() % (24 * _HOUR) / _HOUR,
+    "minute": lambda moments: moments.dt.minute(),
+}
+
+_MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
+_MONTH = rf"({'|'.join(_MONTHS)})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)?\.?"
+_DAY, _YEAR, _END = r"([0-9]{1,2})(?:ST|ND|RD|TH|\.)?", r"([0-9]{4}|[0-9]{2})", r"(?:,? +|T|$)"
+DATE_LIKE = rf"(?i)^\s*[0-9]{{1,4}}[-/.年] ?[0-9]{{1,2}}[-/.月]|^\s*[0-9]{{4}}-[0-9]{{2}}\s*$|{_MONTH}[ ,/-]*[0-9]"
+# A spreadsheet gives a time of day on its day zero.
+TIME_LIKE = r"(?i)^\s*(?:1899-12-3[01] )?([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?\s*([AP]M)?\s*$"
+
+# Each rewrites one way to spell a date as year-month-day and a space.
+_REWRITES = [
+    (r"^(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? +", ""),
+    (rf"^([0-9]{{4}})[-/.年]([0-9]{{1,2}})[-/.月]([0-9]{{1,2}})日?{_END}", "${1}-${2}-${3} "),
+    (r"^([0-9]{4})-([0-9]{2})$", "${1}-${2}-1 "),
+    (rf"^{_DAY}[ /-]*{_MONTH}[ ,/-]*{_YEAR}{_END}", "${3}-${2}-${1} "),
+    (rf"^{_MONTH}[ /-]+{_DAY}[ ,/-]+{_YEAR}{_END}", "${3}-${1}-${2} "),
+    (rf"^{_MONTH}[ -]([0-9]{{4}})$", "${2}-${1}-1 "),
+]
+_YEAR_LAST = rf"^(?:([0-9]{{1,2}})[-/]([0-9]{{1,2}})[-/]{_YEAR}|([0-9]{{1,2}})\. ?([0-9]{{1,2}})\. ?([0-9]{{4}})"
+_YEAR_LAST += rf"|([0-9]{{2}})\.([0-9]{{2}})\.([0-9]{{2}})){_END}"  # 1.2.10 is a version, not a date
+_FIRST, _SECOND, _THIRD = ("".join(f"${{{group + form}}}" for form in (0, 3, 6)) for group in (1, 2, 3))
+_ORDERS: dict[DateOrder, str] = {
+    "dmy": f"{_THIRD}-{_SECOND}-{_FIRST} ",
+    "mdy": f"{_THIRD}-{_FIRST}-{_SECOND} ",
+    "ymd": f"{_FIRST}-{_SECOND}-{_THIRD} ",
+}
+_CLOCKS = [clock + zone for zone in ("", "%#z") for clock in (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S%.f%p", " %I:%M%p")]
+_ISO = ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f"]
+
+
+def as_moments(values: pl.Series) -> pl.Series:
+    """A date or datetime column in one unit and zone."""
+    if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
+        values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    return values.cast(_MOMENT)
+
+
+def parse_dates(
+    text: pl.Series, reading: ReadState, trained: DateOrder | None = None
+) -> tuple[pl.Series, DateOrder | None]:
+    """The moments (null where there is no date), and the order of day and month if the text has one."""
+    spellings = text.drop_nulls().unique(maintain_order=True)
+    moments, order = _try_formats(spellings, _ISO), None
+    if moments.has_nulls():
+        others, order = _read_any(spellings.filter(moments.is_null()), reading, trained)
+        moments = moments.scatter(moments.is_null().arg_true(), others)
+    return text.replace_strict(spellings, moments, default=None, return_dtype=_MOMENT), order
+
+
+def dates_from_numbers(numbers: pl.Series) -> pl.Series:
+    """20240131, or a spreadsheet's count of days, in a column that is known to hold dates."""
+    numbers = numbers.cast(pl.Float64)
+    digits = numbers.cast(pl.Int64, strict=False).cast(pl.String).str.extract(r"^([12][0-9]{7})$")
+    seconds = ((numbers - 25569) * 86400).round().set(~numbers.is_between(10_000, 80_000).fill_null(False), None)
+    counted = (seconds.cast(pl.Int64) * 1_000_000).cast(_MOMENT)
+    return digits.str.to_datetime("%Y%m%d", time_unit="us", strict=False).fill_null(counted)
+
+
+def parse_times(text: pl.Series) -> pl.Series:
+    """Hours since midnight."""
+    hour, minute, second, half = text.str.extract_groups(TIME_LIKE).struct.unnest()
+    hours = hour.cast(pl.Int64)
+    hours = (hours % 12 + 12 * (half.str.to_uppercase() == "PM").cast(pl.Int64)).fill_null(hours)
+    micros = (second.cast(pl.Float64).fill_null(0) * 1e6).round().cast(pl.Int64)
+    return ((hours * 60 + minute.cast(pl.Int64)) * 60_000_000 + micros).alias(text.name) / _HOUR
+
+
+def hours_of(times: pl.Series) -> pl.Series:
+    return times.to_physical() // 1000 / _HOUR
+
+
+def _read_any(
+    spellings: pl.Series, reading: ReadState, trained: DateOrder | None
+) -> tuple[pl.Series, DateOrder | None]:
+    given = reading.options.date_order
+    readings = _readings(spellings, given)
+    earliest, latest = (pl.DataFrame(readings).min_horizontal(), pl.DataFrame(readings).max_horizontal())
+    fitting = _fitting(readings)
+    doubtful = spellings.filter(earliest != latest)
+    if doubtful.is_empty():
+        own = len(fitting) == 1 and spellings.str.to_uppercase().str.contains(_YEAR_LAST).any()
+        return earliest, fitting[0] if own else None
+    if trained:  # other rows may stop a date from being read, but never change what it is read as
+        fitting = [order for order in fitting if order == trained]
+    elif len(fitting) > 1:
+        fitting = [order for order in fitting if order in _table_orders(reading)]
+    if len(fitting) != 1:
+        clash = f", and others do not fit the training file's order ({trained})" if trained else ""
+        raise InputError(
+            f"Column {spellings.name!r} holds {doubtful[0]!r}, which can be more than one date{clash}. "
+            f"Give the order of day, month and year with {how_to_set('date_order', *readings)}."
+        )
+    if reading.date_orders is not None:
+        reading.date_orders.add(fitting[0])
+    return readings[fitting[0]], fitting[0]
+
+
+def _readings(spellings: pl.Series, given: DateOrder | None) -> dict[DateOrder, pl.Series]:
+    """The moments under each order that the spellings may be in."""
+    text = spellings.str.normalize("NFKC").str.strip_chars().str.to_uppercase()
+    year_last = text.filter(text.str.contains(_YEAR_LAST))
+    orders: list[DateOrder] = ["dmy", "mdy"]
+    if given:
+        orders = [given]
+    elif year_last.str.contains(r"^[0-9]+\.").all():  # nobody writes the month first with dots
+        orders = ["dmy"]
+    elif year_last.str.contains(r"^[0-9]{2}-[0-9]{2}-[0-9]{2}\b").all():
+        orders.append("ymd")
+    return {order: _read_in_order(text, order) for order in orders}
+
+
+def _read_in_order(text: pl.Series, order: DateOrder) -> pl.Series:
+    for pattern, replacement in [_REWRITES[0], (_YEAR_LAST, _ORDERS[order]), *_REWRITES[1:]]:
+        text = text.str.replace(pattern, replacement)
+    text = text.str.replace_many([f"-{month}-" for month in _MONTHS], [f"-{month}-" for month in range(1, 13)])
+    text = text.str.replace(r"^([7-9][0-9]-[0-9]+-[0-9]+ )", "19${1}").str.replace(
+        r"^([0-9]{2}-[0-9]+-[0-9]+ )", "20${1}"
+    )
+    text = text.str.replace(r"(?:UTC|GMT)$", "Z").str.replace(
+        r"([0-9]) *(?:UTC|GMT)? *([AP]M|Z|[+-][0-9:]{2,5})$", "${1}${2}"
+    )
+    return _try_formats(text.str.strip_chars(), ["%Y-%m-%d" + clock for clock in ["", *_CLOCKS]])
+
+
+def _try_formats(text: pl.Series, formats: list[str]) -> pl.Series:
+    moments = pl.Series(text.name, dtype=_MOMENT).extend_constant(None, len(text))
+    unread = text.str.contains(r"^[0-9]{4}-").arg_true()  # %Y alone would take 24 for the year 24
+    for pattern in formats:
+        if unread.is_empty():
+            break
+        found = text.gather(unread).str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
+        moments = moments.scatter(unread, as_moments(found))
+        unread = unread.filter(found.is_null())
+    return moments
+
+
+def _fitting(readings: dict[DateOrder, pl.Series]) -> list[DateOrder]:
+    """The orders that read every value that any order reads."""
+    readable = pl.DataFrame(readings).min_horizontal().count()
+    return [order for order, moments in readings.items() if moments.count() == readable]
+
+
+def _table_orders(reading: ReadState) -> set[str]:
+    if reading.date_orders is None:
+        reading.date_orders = set()
+        for sample in reading.text_samples(_YEAR_LAST):
+            dates = sample.filter(sample.str.contains(_YEAR_LAST))
+            if len(dates) > sample.count() / 2 and len(fitting := _fitting(_readings(dates, None))) == 1:
+                reading.date_orders.add(fitting[0])
+    return reading.date_orders

@@ -1,0 +1,171 @@
+"""Text values: the spellings of missing and of true, and which spellings are one level."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+
+from gbmtune.data.parse.coded import Coded, Values
+
+# In a column of text only these exact spellings are missing: None, Nan, unknown and - may well be levels.
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+MISSING_TEXT = frozenset(
+    ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N", *_SPREADSHEET_ERRORS)
+)
+# Among numbers or dates more words can only mean missing, in any letter case.
+MISSING_VALUE = sorted(
+    {word.lower() for word in MISSING_TEXT} | {"none", "nil", "missing", "n.a.", "(null)", "-", "--", "–", "—", "."}
+)
+_TRUTH_PAIRS = "true/false yes/no t/f y/n 1/0 1.0/0.0 on/off wahr/falsch ja/nein vrai/faux oui/non"
+TRUTH = {word: not side for pair in _TRUTH_PAIRS.split() for side, word in enumerate(pair.split("/"))}
+
+_TYPOGRAPHY = str.maketrans("‘’“”–—−", "''\"\"---")
+_NUMERAL = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?")
+_MIDNIGHT = re.compile(r"[ t]00:00:00(\.0+)?$")
+_AS_DIGIT = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_RARE_SPELLING = 0.25  # of the commonest spelling's rows; above that, letter case may carry meaning
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def unreadable(text: pl.Series, values: pl.Series) -> pl.Series:
+    """The cells of `text` that gave no value, although they do not say that it is missing."""
+    if values.null_count() == text.null_count():
+        return text.clear()
+    failed = text.filter(values.is_null())
+    spellings = failed.unique()
+    if len(spellings) <= 20 and MISSING_TEXT.issuperset(filter(None, spellings.to_list())):
+        return text.clear()
+    failed, spellings = failed.drop_nulls(), spellings.drop_nulls()
+    words = spellings.filter(~spellings.str.strip_chars().str.to_lowercase().is_in(MISSING_VALUE))
+    return failed if len(words) == len(spellings) else failed.filter(failed.is_in(words.implode()))
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    """Any column as text, such that 7 and 7.0 read alike."""
+    if values.dtype.is_float():
+        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0").replace("-0", "0")
+    if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
+        values = values.dt.convert_time_zone("UTC")
+    if values.dtype == pl.Duration:
+        return as_text(values.dt.total_seconds(fractional=True))
+    return values.cast(pl.String)
+
+
+def as_coded(values: Values) -> Coded:
+    """Any column as codes for its distinct texts."""
+    if isinstance(values, Coded):
+        return values
+    return Coded.from_text(values if isinstance(values.dtype, pl.Enum) else as_text(values))
+
+
+def na_is_level(spellings: Iterable[str]) -> bool:
+    """Whether NA is a value here: it stands among codes such as US and DE, or the column's gaps are left empty."""
+    words = set(map(str.strip, spellings))
+    if "NA" not in words:
+        return False
+    others = words - MISSING_TEXT
+    codes = [word for word in others if 2 <= len(word) <= 5 and word.isalpha() and word.isupper()]
+    if len(codes) > len(others) / 2 and any(len(code) == 2 or code in ("EMEA", "APAC") for code in codes):
+        return not is_boolean(others)
+    return words & MISSING_TEXT == {"", "NA"} and not is_boolean(others)
+
+
+def missing_words(keep_na: bool) -> frozenset[str]:
+    return MISSING_TEXT - {"NA"} if keep_na else MISSING_TEXT
+
+
+def is_boolean(spellings: Collection[str]) -> bool:
+    if len(spellings) > 100:
+        return False
+    words = {spelling.strip().lower() for spelling in spellings if spelling.strip() not in MISSING_TEXT}
+    letters = {word for word in words if len(word) == 1 and word.isalpha()}
+    one_pair = letters <= {"t", "f"} or letters <= {"y", "n"}  # T, Y and N together are three levels
+    return one_pair and {TRUTH.get(word) for word in words} == {True, False}
+
+
+def is_true_false(spellings: Iterable[str]) -> bool:
+    """Whether these are booleans as programs write them, and not words such as yes and no."""
+    return {word.lower() for word in map(str.strip, spellings) if word not in MISSING_TEXT} == {"true", "false"}
+
+
+def parse_booleans(text: pl.Series) -> pl.Series:
+    coded = as_coded(text)
+    truths = pl.Series(text.name, [*(TRUTH.get(word.strip().lower()) for word in coded.texts), None], pl.Boolean)
+    return truths.gather(coded.codes)
+
+
+def find_levels(spellings: Mapping[str, int], missing: Collection[str]) -> list[str]:
+    """The sorted levels. A rare spelling that differs only as `Male.` does from `male` is not one of its own."""
+    rows: dict[str, int] = {}
+    for spelling, count in spellings.items():
+        if (level := tidy(spelling)) not in missing:
+            rows[level] = rows.get(level, 0) + count
+    if len(set(map(_loose, rows))) == len(rows):
+        return sorted(rows)
+    alike: dict[str, list[str]] = {}
+    for level in rows:
+        alike.setdefault(_loose(level), []).append(level)
+    levels = []
+    for key, group in alike.items():
+        is_word = (key.upper() != key and len(key) > 2) or group[0].lower() in ("yes", "no", "true", "false")
+        if len(group) > 1 and is_word:
+            most = max(rows[level] for level in group)
+            group = [level for level in group if rows[level] > _RARE_SPELLING * most]
+        levels += group
+    return sorted(levels)
+
+
+class LevelCodes:
+    """Turns values of any type into their positions among fixed levels; NaN if missing or unseen."""
+
+    def __init__(self, levels: Collection[str]) -> None:
+        self._exact = {level: float(code) for code, level in enumerate(levels)}
+        self._loose: dict[str, float] | None = None
+
+    def of(self, values: Values) -> np.ndarray:
+        if not isinstance(values, Coded) and len(values) <= 20:  # coding them would cost more than it saves
+            texts = (values if isinstance(values.dtype, pl.Enum) else as_text(values)).to_list()
+            return np.array([self.of_one(text) for text in texts], dtype=np.float64)
+        coded = as_coded(values)
+        if len(coded) < len(coded.texts):
+            return np.array([np.nan if code < 0 else self.of_one(coded.texts[code]) for code in coded.codes.tolist()])
+        codes = np.array([*map(self._exact.get, coded.texts), np.nan], dtype=np.float64)
+        for at in np.flatnonzero(np.isnan(codes[:-1])).tolist():
+            if coded.texts[at] in coded.spellings:  # a pandas category may list texts that no row has
+                codes[at] = self.of_one(coded.texts[at])
+        return codes.take(coded.codes)
+
+    def of_one(self, value: str | None) -> float:
+        if value is None:
+            return np.nan
+        if value in self._exact or (value := tidy(value)) in self._exact:
+            return self._exact[value]
+        if value in MISSING_TEXT:
+            return np.nan
+        if self._loose is None:
+            loose: dict[str, float] = {}
+            for level, code in self._exact.items():
+                key = _loose(tidy(level))
+                loose[key] = np.nan if key in loose else code  # a spelling that fits two levels is neither
+            self._loose = loose
+        return self._loose.get(_loose(value), np.nan)
+
+
+def _loose(level: str) -> str:
+    """What is left of a level after retyping it, or after a library has taken it for a number, boolean or date."""
+    if not level.isascii():
+        level = unicodedata.normalize("NFKC", level).translate(_TYPOGRAPHY)
+    if level.isdigit() and level[0] != "0":
+        return level
+    key = (_MIDNIGHT.sub("", level.casefold()) if ":" in level else level.casefold()).removesuffix(".")
+    if not key[:1].isalpha() and _NUMERAL.fullmatch(key):
+        digits = f"{Decimal(key):f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return _AS_DIGIT.get(key, key)

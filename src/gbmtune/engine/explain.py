@@ -1,0 +1,80 @@
+"""Shapley values of a forest's raw scores."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from gbmtune.arrays import Array
+from gbmtune.engine.arrays import aligned, whole_tiles
+from gbmtune.engine.forest import Forest
+from gbmtune.engine.kernels.layout import TILE
+from gbmtune.engine.kernels.shap import BRANCH, CONDITION, add_shapley_values
+from gbmtune.engine.kernels.shuffle import WORDS, add_shuffled_trees
+from gbmtune.engine.threads import over_ranges
+from gbmtune.options import MOST_DEPTH, MOST_LEAVES
+
+
+@cache
+def _gauss_rules() -> tuple[Array, Array]:
+    points, weights = np.zeros((2, MOST_DEPTH // 2 + 1, MOST_DEPTH // 2))
+    for order in range(1, len(points)):
+        nodes, sizes = np.polynomial.legendre.leggauss(order)
+        points[order, :order], weights[order, :order] = (nodes + 1) / 2, sizes / 2
+    return points, weights
+
+
+def shapley_values(forest: Forest, matrix: Array, threads: int = 1) -> tuple[Array, Array]:
+    """The values [outputs, columns of the matrix, rows] and the base [outputs]; together they are the raw scores."""
+    columns, outputs = forest.edges.apply(matrix, threads), len(forest.start)
+    values = aligned((outputs, len(columns), whole_tiles(len(matrix)) + 8), np.float64)
+
+    def add(start: int, stop: int) -> None:
+        scratch = (
+            np.empty(2 * MOST_LEAVES, BRANCH),
+            np.empty(MOST_DEPTH, CONDITION),
+            np.empty((MOST_DEPTH, TILE), np.uint8),
+        )
+        add_shapley_values(forest.leaves, forest.starts, columns, *_gauss_rules(), *scratch, values, start, stop)
+
+    over_ranges(add, len(matrix), TILE, threads)
+    by_column = np.zeros((outputs, matrix.shape[1], len(matrix)))
+    by_column[:, forest.edges.sources] = values[:, : len(forest.edges.sources), : len(matrix)]
+    by_column *= forest.step
+
+    covers = forest.leaves["cover"].astype(np.float64)
+    sums, sizes = (np.add.reduceat(terms, forest.starts[:-1]) for terms in (covers * forest.leaves["value"], covers))
+    return by_column, forest.to_raw((sums / sizes).reshape(-1, outputs).sum(axis=0)[:, None])[:, 0]
+
+
+def changes_of_sums(
+    forest: Forest,
+    columns: Array,
+    swaps: list[dict[int, list[Array]]],
+    repeats: int,
+    rows: int,
+    threads: int = 1,
+    callback: Callable[[], object] | None = None,
+) -> Array:
+    """What each swap adds to `forest.sums(columns)`: [swaps, repeats, outputs, rows].
+
+    A swap gives some features other bins for each repeat. Only the trees that use those features are run again.
+    """
+    shuffled = aligned((sum(map(len, swaps)), repeats, columns.shape[1]), np.uint8)
+    stand_ins = np.full((len(swaps), len(columns)), -1)
+    each = ((swap, feature, bins) for swap, features in enumerate(swaps) for feature, bins in features.items())
+    for at, (swap, feature, bins) in enumerate(each):
+        stand_ins[swap, feature], shuffled[at, :, :rows] = at, bins
+    sums = aligned((len(swaps), repeats + 1, len(forest.start), columns.shape[1]), np.float64)
+    most = int(np.diff(forest.starts).max()) + 1
+
+    def add(start: int, stop: int) -> None:
+        masks, swapped = aligned((3, most, WORDS), np.int64), np.empty(most, np.int64)
+        scratch = masks, swapped, aligned((TILE,), np.uint16), aligned((TILE,), np.float64)
+        add_shuffled_trees(forest.leaves, forest.starts, columns, shuffled, stand_ins, sums, *scratch, start, stop)
+        if callback:
+            callback()
+
+    forest.over_rows(add, rows, threads, passes=1 + len(swaps) * repeats // 4)
+    sums[:, :repeats] -= sums[:, repeats:]
+    return sums[:, :repeats, :, :rows]

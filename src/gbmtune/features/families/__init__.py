@@ -1,0 +1,11 @@
+"""The feature families. A new one is a file here, a line below, and the field of GBMOptions that turns it on."""
+
+from gbmtune.features.families.base import DerivedFeature
+from gbmtune.features.families.categories import Lookup
+from gbmtune.features.families.grids import Grid
+from gbmtune.features.families.pairs import Pair
+
+# By the option that says how many features of the family to add. Categories always get their lookups.
+OPTIONAL: dict[str, type[DerivedFeature]] = {"pair_features": Pair, "grid_features": Grid}
+# By the name under which a model file stores them.
+FAMILIES: dict[str, type[DerivedFeature]] = {"Lookup": Lookup} | {each.__name__: each for each in OPTIONAL.values()}

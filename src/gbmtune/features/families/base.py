@@ -1,0 +1,36 @@
+"""What every feature family provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from gbmtune.arrays import Array
+from gbmtune.features.pilot import TrainingRows
+
+
+class Learned(NamedTuple):
+    feature: "DerivedFeature"
+    values: Array  # on the training rows; unlike `compute`'s, no value knows its own row's target
+
+
+@dataclass(frozen=True)
+class DerivedFeature(ABC):
+    """A subclass is a family, and an instance is one of its features. A model file stores the fields."""
+
+    inputs: tuple[int, ...]  # the schema's features that this one is computed from
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
+        """At most `count` features that promise to help on these rows."""
+
+    @abstractmethod
+    def compute(self, *columns: Array) -> Array:
+        """The feature of new rows, from the values of `inputs`. No row's value may depend on another row."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, **vars(self)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls(**stored | {"inputs": tuple(stored["inputs"])})

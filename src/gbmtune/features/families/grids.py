@@ -1,0 +1,111 @@
+"""Mean residuals by cell, such as by day and airport: detail that trees would need thousands of splits for."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gbmtune.arrays import Array, sample_rows
+from gbmtune.features.families.base import DerivedFeature, Learned
+from gbmtune.features.pilot import TrainingRows
+from gbmtune.features.target_means import TargetMeans
+
+_MOST_ROWS = 300_000  # that choose among the candidates
+_MOST_VALUES = 10_000  # along a grid over one column
+_MOST_SIDE = 400  # distinct values that a number keeps along one side of a grid over two
+_LEAST_GAIN = 0.001  # the share of the squared residuals that a grid must explain
+
+
+@dataclass(frozen=True)
+class Grid(DerivedFeature):
+    """A number for each cell of a grid over one or two columns; 0 for a cell that held no training row."""
+
+    edges: list[Array]
+    cells: Array  # sorted
+    values: Array
+
+    def __post_init__(self) -> None:
+        if len(self.cells) != len(self.values):
+            raise ValueError("a grid's values do not match its cells")
+
+    @classmethod
+    def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
+        """A grid is kept if its cells' means explain some of what the pilot and the earlier grids leave."""
+        data, sample = rows.data, np.sort(sample_rows(len(rows.data), _MOST_ROWS))
+        if rows.loss.outputs > 1 or not rows.sources:
+            return []
+        pilot = rows.pilot(sample, rows.matrix[sample], 60, max_leaves=24)
+        predicted = rows.loss.link(pilot.raw(rows.matrix, rows.threads))
+        residuals = rows.y - (predicted if predicted.ndim == 1 else predicted[:, 1])
+
+        means, unexplained = TargetMeans(data), residuals
+        found: list[Learned] = []
+        for grid in _candidates(rows, sample, rows.leading(pilot), residuals[sample])[: 3 * count]:
+            edges = list(grid.values())
+            cells, codes = np.unique(_cell_numbers(edges, [*map(data.column, grid)]), return_inverse=True)
+            gain, rest = _explained(np.nan_to_num(means.held_out(codes, len(cells), unexplained)), unexplained)
+            if gain > max(_LEAST_GAIN, 10 / len(data)) and len(found) < count:
+                values = means.overall(codes, len(cells), residuals).astype(np.float32)
+                held_out = np.nan_to_num(means.held_out(codes, len(cells), residuals))
+                found.append(Learned(cls(tuple(grid), edges, cells, values), held_out))
+                unexplained = rest
+        return found
+
+    def compute(self, *columns: Array) -> Array:
+        cells = _cell_numbers(self.edges, columns)
+        at = np.searchsorted(self.cells[:-1], cells)
+        return np.where(self.cells[at] == cells, self.values[at], 0)
+
+
+def _candidates(rows: TrainingRows, sample: Array, leading: list[int], residuals: Array) -> list[dict[int, Array]]:
+    """Grids over the leading features, as each one's edges, with the most promising first."""
+    data, schema = rows.data.take(sample), rows.data.schema.features
+    leading = leading[:10] + [index for index in leading[10:] if schema[index].levels][:4]
+    grids, sides = [], {}
+    for index in leading:
+        column, levels = data.column(index), schema[index].levels
+        sides[index] = _edges(column, levels, _MOST_SIDE, math.isqrt(len(data)) // 2 + 2)
+        if len(edges := _edges(column, levels, _MOST_VALUES, _MOST_VALUES)) > 16:
+            grids.append({index: edges})
+    for a, b in itertools.combinations(leading, 2):
+        if len(sides[a]) * len(sides[b]) < 4 * len(data) and schema[a].column != schema[b].column:
+            grids.append({a: sides[a], b: sides[b]})
+    places = {index: _cell_numbers([edges], [data.column(index)]) for index, edges in sides.items()}
+
+    def promise(grid: dict[int, Array]) -> float:
+        """How well the other rows of its cell predict each row's residual."""
+        a, b = min(grid), max(grid)
+        cells = places[a] * (len(grid[b]) + 2) + places[b] if a != b else _cell_numbers([grid[a]], [data.column(a)])
+        others = (np.bincount(cells, residuals)[cells] - residuals) / (np.bincount(cells)[cells] + 4)
+        return _explained(others, residuals)[0]
+
+    return sorted(grids, key=promise, reverse=True)
+
+
+def _edges(column: Array, levels: int, most: int, parts: int) -> Array:
+    """An edge after each level or distinct number, or at `parts` quantiles if there are over `most` numbers."""
+    if levels:
+        return np.arange(levels - 1) + 0.5
+    values = np.sort(column[~np.isnan(column)]).astype(np.float64)
+    distinct = np.unique(values)
+    if len(distinct) > most:
+        distinct = np.unique(values[np.linspace(0, len(values) - 1, parts).astype(np.intp)])
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(distinct[:-1] / 2 + distinct[1:] / 2)
+
+
+def _cell_numbers(edges: Sequence[Array], columns: Sequence[Array]) -> Array:
+    """Each row's cell in the grid that these edges draw over the columns. Missing values have cells of their own."""
+    cells = np.zeros(len(columns[0]), np.int64)
+    for side, column in zip(edges, columns, strict=True):
+        cells = cells * (len(side) + 2) + np.searchsorted(side, column) + np.isnan(column)
+    return cells
+
+
+def _explained(guess: Array, residuals: Array) -> tuple[float, Array]:
+    """The share of the squared residuals that a multiple of `guess` removes, and what it leaves."""
+    overlap = max(0.0, float(np.sum(guess * residuals)))
+    factor = overlap / (float(np.sum(guess**2)) or 1)
+    return factor * overlap / (float(np.sum(residuals**2)) or 1), residuals - factor * guess

@@ -1,0 +1,53 @@
+"""The engine's features: the schema's numbers as they are, then numbers derived from them and from categories."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gbmtune.arrays import Array
+from gbmtune.features.families import FAMILIES, DerivedFeature
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """From the matrix that a Schema encodes to the one that a Forest reads."""
+
+    plain: tuple[int, ...]
+    derived: tuple[DerivedFeature, ...]
+
+    @property
+    def inputs(self) -> list[tuple[int, ...]]:
+        """For each of the engine's features, the schema's features that it is made from."""
+        return [(index,) for index in self.plain] + [feature.inputs for feature in self.derived]
+
+    def only(self, kept: Sequence[int]) -> "FeatureMap":
+        """The map to these of the engine's features, whose positions rise."""
+        count = len(self.plain)
+        plain = tuple(self.plain[at] for at in kept if at < count)
+        return FeatureMap(plain, tuple(self.derived[at - count] for at in kept if at >= count))
+
+    def apply(self, matrix: Array, derived: Sequence[Array] = ()) -> Array:
+        """`derived` replaces the derived features' values: training rows get ones that do not know their own target."""
+        if not self.derived and len(self.plain) == matrix.shape[1]:
+            return matrix
+        features = np.empty((len(self.plain) + len(self.derived), len(matrix)))
+        for position, index in enumerate(self.plain):
+            features[position] = matrix[:, index]
+        for position, feature in enumerate(self.derived):
+            values = derived[position] if derived else feature.compute(*(matrix[:, index] for index in feature.inputs))
+            features[len(self.plain) + position] = values
+        return features.T
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"plain": self.plain, "derived": [feature.to_dict() for feature in self.derived]}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], columns: int) -> "FeatureMap":
+        derived = [FAMILIES[item.pop("kind")].from_dict(item) for item in stored["derived"]]
+        features = cls(tuple(stored["plain"]), tuple(derived))
+        if not all(index in range(columns) for inputs in features.inputs for index in inputs):
+            raise ValueError("a feature refers to a column that does not exist")
+        features.apply(np.zeros((1, columns)))  # a malformed feature fails now, not in some later prediction
+        return features

@@ -1,0 +1,127 @@
+"""Permutation importance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gbmtune.arrays import Array
+from gbmtune.data.dataset import Dataset, dataset_for
+from gbmtune.engine.binning import Edges
+from gbmtune.engine.explain import changes_of_sums
+from gbmtune.engine.threads import thread_count
+from gbmtune.errors import InputError
+from gbmtune.model.metrics import metric_for
+from gbmtune.model.model import Member, Model
+
+_MOST_SCORES = 2**23  # shuffled raw scores that are held at once
+
+
+@dataclass(frozen=True)
+class Importance:
+    """How much worse `metric` gets when a column is shuffled: the mean and deviation over the repeats."""
+
+    columns: list[str]
+    mean: Array
+    std: Array
+    metric: str
+
+    def table(self) -> pl.DataFrame:
+        """The most important first."""
+        columns = {"column": pl.Series(self.columns, dtype=pl.String), "importance": self.mean, "std": self.std}
+        return pl.DataFrame(columns).sort("importance", descending=True, maintain_order=True)
+
+
+class _Shuffler:
+    """One member's raw scores with a column shuffled."""
+
+    def __init__(self, member: Member, matrix: Array, orders: list[Array], threads: int) -> None:
+        self._member, self._matrix, self._orders, self._threads = member, matrix, orders, threads
+        self._bins = member.forest.edges.apply(member.features.apply(matrix), threads)
+        self._sums = member.forest.sums(self._bins, len(matrix), threads)
+        inputs = member.features.inputs
+        self._inputs = [set(inputs[source]) for source in member.forest.edges.sources]
+        self.readers: dict[int, list[int]] = {}  # the forest's features that are made from each of the schema's
+        for at, own in enumerate(self._inputs):
+            for index in own:
+                self.readers.setdefault(index, []).append(at)
+
+    def raw(self, change: Array | float = 0.0) -> Array:
+        return self._member.forest.to_raw(self._sums + change) * self._member.weight
+
+    def changes(self, columns: list[set[int]], callback: Callable[[], object] | None) -> Array:
+        """[columns, orders, outputs, rows], where a column is a set of the schema's features."""
+        stand_ins = [
+            {at: self._shuffled_bins(at, column) for index in column for at in self.readers.get(index, ())}
+            for column in columns
+        ]
+        shape = len(self._orders), len(self._matrix)
+        return changes_of_sums(self._member.forest, self._bins, stand_ins, *shape, self._threads, callback)
+
+    def _shuffled_bins(self, feature: int, column: set[int]) -> list[Array]:
+        if self._inputs[feature] <= column:
+            return [self._bins[feature].take(order) for order in self._orders]
+        features, edges = self._member.features, self._member.forest.edges
+        derived = features.derived[edges.sources[feature] - len(features.plain)]
+        own_edges, bins = Edges(np.zeros(1, np.int64), edges.table[feature : feature + 1]), []
+        for order in self._orders:
+            inputs = (self._matrix[:, i].take(order) if i in column else self._matrix[:, i] for i in derived.inputs)
+            bins.append(own_edges.apply(derived.compute(*inputs).astype(np.float64)[:, None])[0, : len(order)])
+        return bins
+
+
+def column_importance(
+    model: Model,
+    data: Dataset,
+    repeats: int = 3,
+    seed: int = 0,
+    threads: int = 1,
+    callback: Callable[[], object] | None = None,
+) -> Importance:
+    """In the order of the schema's columns. `callback` is called often, and may raise."""
+    metric, random = metric_for(model.metric, model.loss), np.random.default_rng(seed)
+    matrix, orders = data.matrix, [random.permutation(len(data.y)) for _ in range(repeats)]
+    shufflers = [_Shuffler(member, matrix, orders, threads) for member in model.members]
+
+    def score(raws: list[Array]) -> float:
+        return metric.score(model.outcome(sum(raws[1:], raws[0]), data.y, data.weights))
+
+    columns = {name: set(features) for name, features in model.schema.features_of.items()}
+    unshuffled, groups = score([shuffler.raw() for shuffler in shufflers]), list(columns.values())
+    shuffled = np.full((len(groups), repeats), unshuffled)
+    read = {index for shuffler in shufflers for index in shuffler.readers}
+    used = [at for at, group in enumerate(groups) if group & read]
+    at_once = max(1, _MOST_SCORES // (repeats * model.loss.outputs * len(data.y) * len(shufflers)))
+    for first in range(0, len(used), at_once):
+        batch = used[first : first + at_once]
+        changes = [shuffler.changes([groups[at] for at in batch], callback) for shuffler in shufflers]
+        for at, repeat in np.ndindex(changes[0].shape[:2]):
+            raws = [shuffler.raw(own[at, repeat]) for shuffler, own in zip(shufflers, changes, strict=True)]
+            shuffled[batch[at], repeat] = score(raws)
+    worsening = metric.loss(shuffled) - metric.loss(unshuffled)
+    mean = worsening.mean(axis=1)
+    std = np.hypot.reduce(worsening - mean[:, None], axis=1, initial=0) / repeats**0.5  # squares might overflow
+    return Importance(list(columns), mean, std, metric.name)
+
+
+def permutation_importance(
+    model: Model,
+    rows: Any,
+    y: Any = None,
+    *,
+    weight: Any = None,
+    repeats: int = 5,
+    seed: int = 0,
+    threads: int | None = None,
+) -> pl.DataFrame:
+    """Each column's `importance` and its `std` over the repeats, most important first.
+
+    `rows` should be held out from training. They hold the target column, unless `y` gives its values.
+    """
+    if repeats < 1:
+        raise InputError(f"repeats is {repeats}, but it must be at least 1.")
+    name, values = (weight, None) if isinstance(weight, str) else (None, weight)
+    data = dataset_for(model.schema, model.target, rows, weight=name, y=y, weights=values)
+    return column_importance(model, data, repeats, seed, thread_count(threads)).table()

@@ -1,0 +1,193 @@
+"""Scores of predictions, and the direction in which each is better. A new metric is an entry in METRICS."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gbmtune.arrays import Array
+from gbmtune.engine.losses import Huber, LogLoss, Loss, Quantile, Tweedie
+from gbmtune.errors import InputError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Predictions beside the targets. For classes, `y` holds their indices and `predicted` is [rows, classes]."""
+
+    y: Array
+    predicted: Array
+    weights: Array | None
+    loss: Any  # the Loss that made the predictions
+    positive: int | None = None
+    threshold: float | None = None
+
+    def mean(self, values: Array) -> float:
+        return float(values.mean() if self.weights is None else np.average(values, weights=self.weights))
+
+    @cached_property
+    def errors(self) -> Array:
+        return self.y - self.predicted
+
+    @cached_property
+    def decisions(self) -> Array:
+        return predicted_classes(self.predicted, self.positive, self.threshold)
+
+    @cached_property
+    def scored_classes(self) -> list[int]:
+        """The positive class of two; otherwise all that occur, for a plain average."""
+        return [self.positive or 0] if self.predicted.shape[1] == 2 else np.unique(self.y).astype(int).tolist()
+
+    @cached_property
+    def rankings(self) -> list[tuple[Array, Array, Array]]:
+        """For each scored class: its distinct probabilities, falling, and the hits and false alarms down to each."""
+        rankings = []
+        for index in self.scored_classes:
+            order = np.argsort(-self.predicted[:, index])
+            chances, is_hit = self.predicted[order, index], self.y[order] == index
+            weights = 1.0 if self.weights is None else self.weights[order]
+            ends = np.append(chances[1:] != chances[:-1], True)
+            rankings.append((chances[ends], np.cumsum(is_hit * weights)[ends], np.cumsum(~is_hit * weights)[ends]))
+        return rankings
+
+
+def predicted_classes(chances: Array, positive: int | None, threshold: float | None) -> Array:
+    """The index of each row's predicted class."""
+    if threshold is None or positive is None:
+        return chances.argmax(axis=1)
+    return np.where(chances[:, positive] > threshold, positive, 1 - positive)
+
+
+def _root_mean_square(outcome: Outcome, values: Array) -> float:
+    peak = float(np.abs(values).max()) or 1.0  # squares of the values themselves might overflow
+    return peak * outcome.mean(np.square(values / peak)) ** 0.5
+
+
+def _r2(outcome: Outcome) -> float:
+    y = outcome.y - outcome.y[0]  # a constant target then has no spread at all, not one of rounding errors
+    error, spread = (_root_mean_square(outcome, values) for values in (outcome.errors, y - outcome.mean(y)))
+    return 1 - (error / spread) ** 2 if spread else float(error == 0)
+
+
+def _pinball(outcome: Outcome) -> float:
+    quantile = outcome.loss.parameter if isinstance(outcome.loss, Quantile) else 0.5
+    return outcome.mean(outcome.errors * (quantile - (outcome.errors < 0)))
+
+
+def _huber(outcome: Outcome) -> float:
+    sizes = np.abs(outcome.errors)
+    capped = np.minimum(sizes, outcome.loss.parameter)
+    return outcome.mean(capped * (sizes - capped / 2))
+
+
+def _log_loss(outcome: Outcome) -> float:
+    chances = outcome.predicted.T.take(outcome.y.astype(np.intp) * len(outcome.y) + np.arange(len(outcome.y)))
+    return outcome.mean(-np.log(np.maximum(chances, 1e-300)))
+
+
+def _auc(outcome: Outcome) -> float:
+    areas = [
+        np.trapezoid(np.append(0, hits), np.append(0, alarms)) / (hits[-1] * alarms[-1])
+        if hits[-1] and alarms[-1]
+        else 0.5
+        for _, hits, alarms in outcome.rankings
+    ]
+    return float(np.mean(areas))
+
+
+def _average_precision(outcome: Outcome) -> float:
+    areas = [
+        np.sum(np.diff(hits, prepend=0) * hits / np.maximum(hits + alarms, 1e-300)) / (hits[-1] or 1)
+        for _, hits, alarms in outcome.rankings
+    ]
+    return float(np.mean(areas))
+
+
+def _f1(outcome: Outcome) -> float:
+    held_out, decided, classes = outcome.y.astype(np.intp), outcome.decisions, outcome.predicted.shape[1]
+    weights = np.ones(len(held_out)) if outcome.weights is None else outcome.weights
+    hits = np.bincount(held_out, weights * (held_out == decided), classes)
+    claims = np.bincount(held_out, weights, classes) + np.bincount(decided, weights, classes)
+    scores = 2 * hits / np.maximum(claims, 1e-300)
+    return float(scores[outcome.positive or 0] if classes == 2 else scores[claims > 0].mean())
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    maximize: bool
+    score: Callable[[Outcome], float]
+    needs: type[Loss] = Loss  # the family of losses whose predictions it can score
+    thresholded: bool = False  # it scores predicted classes, not probabilities
+
+    def loss(self, score: Any) -> Any:
+        """The distance from a perfect score, so that lower is better. Every metric that is maximised tops out at 1."""
+        return 1 - score if self.maximize else score
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("rmse", False, lambda outcome: _root_mean_square(outcome, outcome.errors)),
+        Metric("mae", False, lambda outcome: outcome.mean(np.abs(outcome.errors))),
+        Metric("r2", True, _r2),
+        Metric("pinball", False, _pinball),
+        Metric("huber", False, _huber, Huber),
+        Metric(
+            "deviance",
+            False,
+            lambda outcome: outcome.mean(outcome.loss.deviance(outcome.y, outcome.predicted)),
+            Tweedie,
+        ),
+        Metric("log_loss", False, _log_loss, LogLoss),
+        Metric("auc", True, _auc, LogLoss),
+        Metric("average_precision", True, _average_precision, LogLoss),
+        Metric(
+            "accuracy", True, lambda outcome: outcome.mean(outcome.decisions == outcome.y), LogLoss, thresholded=True
+        ),
+        Metric("f1", True, _f1, LogLoss, thresholded=True),
+    )
+}
+
+
+def _named(name: str) -> Metric:
+    return METRICS[name]
+
+
+def metric_for(name: str | None, loss: Loss) -> Metric:
+    """The named metric, or else the loss's own."""
+    for_classes = isinstance(loss, LogLoss)
+    usable = [m.name for m in METRICS.values() if isinstance(loss, m.needs) and (m.needs is LogLoss) == for_classes]
+    spelled = (name or loss.metric).lower().replace("-", "_").replace(" ", "_").replace("²", "2")
+    if spelled not in METRICS:
+        hint = did_you_mean(spelled, usable) or f" Choose from {', '.join(usable)}."
+        raise InputError(f"Unknown metric {name!r}.{hint}")
+    if spelled not in usable:
+        hint = " The deviance goes with the poisson, tweedie and gamma losses." if spelled == "deviance" else ""
+        task = "classification" if for_classes else "regression"
+        raise InputError(f"The metric {name!r} does not suit this {task}; choose from {', '.join(usable)}.{hint}")
+    return METRICS[spelled]
+
+
+def usual_scores(outcome: Outcome, metric: Metric) -> dict[str, float]:
+    """The chosen metric, then the loss's own and the task's usual ones."""
+    usual = ["auc", "average_precision", "accuracy", "f1"] if outcome.predicted.ndim == 2 else ["rmse", "mae", "r2"]
+    return {name: METRICS[name].score(outcome) for name in dict.fromkeys([metric.name, outcome.loss.metric, *usual])}
+
+
+def best_threshold(outcome: Outcome, metric: Metric) -> float | None:
+    """The probability above which to say "positive", if the metric depends on one."""
+    if not metric.thresholded or outcome.predicted.shape[1] != 2:
+        return None
+    chances, hits, alarms = outcome.rankings[0]
+    if not (hits[-1] and alarms[-1]):
+        return 0.5
+    cuts = (np.append(1.0, chances) + np.append(chances, 0.0)) / 2
+    hits, alarms = np.append(0, hits), np.append(0, alarms)
+    scores = hits - alarms if metric.name == "accuracy" else hits / (hits + alarms + hits[-1])
+    tied = cuts[scores == scores.max()]
+    return float(tied[np.abs(tied - 0.5).argmin()])

@@ -1,0 +1,216 @@
+"""A trained model: it predicts from raw rows, and saves itself."""
+
+import os
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gbmtune.arrays import Array
+from gbmtune.data.io.write import hstack_unique, replacing
+from gbmtune.data.schema import Schema
+from gbmtune.data.target import Target
+from gbmtune.engine.boosting import FitHistory
+from gbmtune.engine.explain import shapley_values
+from gbmtune.engine.forest import Forest
+from gbmtune.engine.losses import Loss, loss_for
+from gbmtune.engine.threads import thread_count
+from gbmtune.errors import InputError, ModelFileError
+from gbmtune.features.map import FeatureMap
+from gbmtune.model.file import forest_from_dict, forest_to_dict, pack, unpack
+from gbmtune.model.intervals import Intervals
+from gbmtune.model.metrics import METRICS, Outcome, predicted_classes
+from gbmtune.options import GBMOptions
+
+
+@dataclass(frozen=True)
+class Member:
+    """One forest of a model, with the features that it reads and its weight in the blend."""
+
+    options: GBMOptions
+    features: FeatureMap
+    forest: Forest
+    weight: float = 1.0
+
+    def raw(self, matrix: Array, threads: int = 1) -> Array:
+        raw = self.forest.raw(self.features.apply(matrix), threads)
+        return raw if self.weight == 1 else raw * self.weight
+
+    def pruned(self) -> "Member":
+        """Without the features that the forest does not read. An array that needs no derived ones is not copied."""
+        if not self.features.derived:
+            return self
+        edges = self.forest.edges
+        used = np.sort(edges.sources)
+        forest = replace(self.forest, edges=replace(edges, sources=used.searchsorted(edges.sources)))
+        return replace(self, features=self.features.only(used.tolist()), forest=forest)
+
+    def to_dict(self) -> dict[str, Any]:
+        # JSON's keys are text, and these mappings' keys need not be.
+        options = {
+            name: [*value.items()] if isinstance(value, dict) else value for name, value in vars(self.options).items()
+        }
+        forest = forest_to_dict(self.forest)
+        return {"options": options, "features": self.features.to_dict(), "forest": forest, "weight": self.weight}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], columns: int) -> "Member":
+        options = {name: dict(value) if isinstance(value, list) else value for name, value in stored["options"].items()}
+        features = FeatureMap.from_dict(stored["features"], columns)
+        forest = forest_from_dict(stored["forest"], len(features.inputs))
+        return cls(GBMOptions().updated(options), features, forest, float(stored["weight"]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Raw scores are the weighted sum of the members'. `options` and `history` are those of the first member."""
+
+    schema: Schema
+    target: Target
+    members: tuple[Member, ...]
+    history: FitHistory
+    metric: str
+    scores: dict[str, float] = field(default_factory=dict)  # on the validation rows
+    threshold: float | None = None  # of the positive class's probability, where the metric needs one
+    intervals: Intervals | None = None
+
+    def __repr__(self) -> str:
+        trees = sum(member.forest.trees for member in self.members)
+        return f"<Model of {self.target.name!r}: {self.options.loss}, {trees} trees in {len(self.members)} forest(s)>"
+
+    @property
+    def options(self) -> GBMOptions:
+        return self.members[0].options
+
+    @property
+    def classes(self) -> Array | None:
+        """The labels, sorted; None for regression."""
+        return self.target.classes
+
+    @cached_property
+    def loss(self) -> Loss:
+        return loss_for(self.options, len(self.target.labels))
+
+    def predict(self, rows: Any, threads: int | None = None) -> Array:
+        """A number, or a label, for each row of a file, a polars or pandas frame, or an array."""
+        predicted = self.loss.link(self.raw_scores(self.schema.encode(rows), threads))
+        if self.classes is None:
+            return predicted
+        return self.classes[predicted_classes(predicted, self.target.positive, self.threshold)]
+
+    def predict_proba(self, rows: Any, threads: int | None = None) -> Array:
+        """Probabilities [rows, classes], in the order of `classes`."""
+        if self.classes is None:
+            raise InputError(
+                f"This model predicts the number {self.target.name!r}, not classes. "
+                "Use predict, or train with task='classification'."
+            )
+        return self.loss.link(self.raw_scores(self.schema.encode(rows), threads))
+
+    def predict_raw(self, rows: Any, threads: int | None = None) -> Array:
+        """Scores before the link: [rows], or [rows, classes] for more than two classes."""
+        raw = self.raw_scores(self.schema.encode(rows), threads)
+        return raw[0] if len(raw) == 1 else raw.T
+
+    def predict_interval(self, rows: Any, coverage: float = 0.9, threads: int | None = None) -> pl.DataFrame:
+        """`lower` and `upper` bounds that hold the target for this share of rows like the held-out ones."""
+        matrix = self.schema.encode(rows)
+        return self.bounds(matrix, self.loss.link(self.raw_scores(matrix, threads)), coverage, threads)
+
+    def bounds(self, matrix: Array, predicted: Array, coverage: float, threads: int | None = 1) -> pl.DataFrame:
+        """`predict_interval`, for encoded rows and their predictions."""
+        if self.intervals is None:
+            cause = "had no held-out rows" if self.classes is None else "predicts classes; use predict_proba"
+            raise InputError(f"There are no intervals, because this model {cause}.")
+        lower, upper = self.intervals.bounds(matrix, predicted, coverage, thread_count(threads))
+        least = self.loss.least_target
+        return pl.DataFrame({"lower": np.maximum(lower, least), "upper": np.maximum(upper, least)})
+
+    def explain(self, rows: Any, threads: int | None = None) -> pl.DataFrame:
+        """Shapley values: a column for each of the user's, then `base_value`. Each row adds up to `predict_raw`.
+
+        With more than two classes, each input row gives one row a class, and a last column, `class`, says which.
+        """
+        values, base = self.shapley_values(self.schema.encode(rows), threads)
+        (outputs, columns, count), names = values.shape, [column.name for column in self.schema.columns]
+        table = pl.DataFrame(list(map(pl.Series, names, values.transpose(1, 2, 0).reshape(columns, count * outputs))))
+        extra = [pl.Series("base_value", np.tile(base, count))]
+        if outputs > 1:
+            extra.append(pl.Series("class", self.target.labels).gather(np.tile(np.arange(outputs), count)))
+        return hstack_unique(table, pl.DataFrame(extra))
+
+    def shapley_values(self, matrix: Array, threads: int | None = 1) -> tuple[Array, Array]:
+        """The values [outputs, the schema's columns, rows] and the base [outputs], for encoded rows."""
+        place = {column.name: at for at, column in enumerate(self.schema.columns)}
+        values, base = np.zeros((self.loss.outputs, len(place), len(matrix))), np.zeros(self.loss.outputs)
+        for member in self.members:
+            by_feature, own_base = shapley_values(member.forest, member.features.apply(matrix), thread_count(threads))
+            base += member.weight * own_base
+            for feature, inputs in enumerate(member.features.inputs):
+                sources = {place[self.schema.features[index].column] for index in inputs}
+                for source in sources:
+                    values[:, source] += by_feature[:, feature] * (member.weight / len(sources))
+        return values, base
+
+    def raw_scores(self, matrix: Array, threads: int | None = 1) -> Array:
+        """Raw scores [outputs, rows] of rows that the schema has encoded."""
+        threads = 1 if len(matrix) == 1 else thread_count(threads)
+        raw = self.members[0].raw(matrix, threads)
+        for member in self.members[1:]:
+            raw += member.raw(matrix, threads)
+        return raw
+
+    def outcome(self, raw: Array, y: Array, weights: Array | None) -> Outcome:
+        return Outcome(y, self.loss.link(raw), weights, self.loss, self.target.positive, self.threshold)
+
+    def to_bytes(self) -> bytes:
+        curves = {"train": np.array(self.history.train), "valid": np.array(self.history.valid)}
+        return pack(
+            {item.name: getattr(self, item.name) for item in fields(self)}
+            | {"schema": self.schema.to_dict(), "target": self.target.to_dict(), "history": vars(self.history) | curves}
+            | {"members": [member.to_dict() for member in self.members]}
+            | {"intervals": self.intervals and self.intervals.to_dict()}
+        )
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str = "The model file") -> "Model":
+        try:
+            stored = unpack(data)
+            schema, history = Schema.from_dict(stored["schema"]), stored["history"]
+            model = cls(
+                schema,
+                Target.from_dict(stored["target"]),
+                tuple(Member.from_dict(member, len(schema.features)) for member in stored["members"]),
+                FitHistory(**history | {"train": history["train"].tolist(), "valid": history["valid"].tolist()}),
+                METRICS[stored["metric"]].name,
+                dict(stored["scores"]),
+                None if stored["threshold"] is None else float(stored["threshold"]),
+                stored["intervals"] and Intervals.from_dict(stored["intervals"], len(schema.features)),
+            )
+            if {len(member.forest.start) for member in model.members} != {model.loss.outputs}:
+                raise ValueError("the trees do not match the classes")
+        except ModelFileError:
+            raise
+        except Exception as error:  # damage can surface as almost any error, from zip, JSON, numpy or our own checks
+            raise ModelFileError(f"{name} is damaged or is not a gbmtune model ({error}).") from error
+        return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one portable file. If that fails, a file already there is left as it was."""
+        try:
+            with replacing(Path(path)) as file:
+                file.write(self.to_bytes())
+        except OSError as error:
+            raise ModelFileError(f"Cannot write the model to {path}: {error.strerror}.") from error
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read a file that `Model.save` wrote."""
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise ModelFileError(f"Cannot read the model {path}: {error.strerror}.") from error
+    return Model.from_bytes(data, str(path))

@@ -1,0 +1,256 @@
+"""What a study writes to MLflow, and when."""
+
+import platform
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import yaml
+from filelock import Timeout
+
+from gbmtune.errors import StoreError
+from gbmtune.report.bars import Bars, bars_png, importance_png
+from gbmtune.study.console import Console
+from gbmtune.study.result import TuneResult
+from gbmtune.tracking import tags
+from gbmtune.tracking.store import Store
+from gbmtune.tracking.writer import Writer
+from gbmtune.tuning.problem import Problem
+from gbmtune.tuning.records import Trial, TrialFit, TrialResult
+from gbmtune.tuning.search import Search, candidates
+from gbmtune.tuning.space import distributions, option_importances
+
+if TYPE_CHECKING:  # the modules that import MLflow are loaded by the writing thread, while the first trials run
+    from gbmtune.tracking.study_run import StudyRun
+
+_PROGRESS_SECONDS = 2.0
+_LIBRARIES = ["gbmtune", "numba", "numpy", "polars", "optuna", "mlflow"]
+
+
+class Recorder:
+    """Its public methods queue their work and return at once, unless they have an answer to give."""
+
+    _study: "StudyRun"
+
+    def __init__(self, store: Store, problem: Problem, console: Console) -> None:
+        self._store, self._problem, self._console = store, problem, console
+        self.writer = Writer(store)
+        self._resources = ExitStack()
+        self._is_open = self._may_have_history = False
+        self.pictures: dict[str, bytes] = {}  # the search's files and its option importances, for the report
+        self.option_bars = Bars.largest([], [])
+        self._recorded: dict[int, Trial] = {}
+        self._charted, self._charted_at = 0, 0.0  # how many trials the parent's progress shows, and since when
+
+    @classmethod
+    @contextmanager
+    def open(cls, store: Store, problem: Problem, console: Console, is_refit: bool = False) -> Iterator["Recorder"]:
+        """Hold the study's lock for the block, and end its parent run as the block ends."""
+        recorder = cls(store, problem, console)
+        with closing(recorder.writer) as writer:
+            try:
+                recorder._lock()
+                recorder._may_have_history = store.may_hold(problem.key)
+                writer.queue(lambda: recorder._open(is_refit))
+                yield recorder
+                writer.answer(lambda: recorder._close("FINISHED"))
+            except BaseException as error:
+                status = "FAILED" if isinstance(error, Exception) else "KILLED"
+                writer.abandon(lambda: recorder._close(status))
+                if kept := sum(trial.state != "failed" for trial in list(recorder._recorded.values())):
+                    console.say(f"Stopped. {kept} finished trials are kept: run the same command again to continue.")
+                    console.say(f'The best model so far:  gbmtune.load_best("{problem.name}", alias="so-far")')
+                raise
+
+    @property
+    def artifact_uri(self) -> str:
+        return self._study.run.info.artifact_uri
+
+    def history(self) -> tuple[list[Trial], dict[int, TrialFit]]:
+        """The trials that earlier runs of this study finished, and the results of their candidates."""
+        problem = self._problem
+
+        def read() -> tuple[list[Trial], dict[int, TrialFit]]:
+            trials, fits = self._study.history(
+                lambda found: candidates(found, problem.config, problem.metric), self._console.say
+            )
+            self._recorded = {trial.number: trial for trial in trials}
+            return trials, fits
+
+        return self.writer.answer(read) if self._may_have_history else ([], {})
+
+    def add_trial(self, result: TrialResult, is_candidate: bool) -> None:
+        """Only a candidate's out-of-fold scores are kept: a continued study needs no others."""
+        self.writer.queue(lambda: self._write_trial(result, is_candidate))
+
+    def add_search(self, search: Search) -> None:
+        self.writer.queue(lambda: self._write_search(search))
+
+    def add_files(self, files: Mapping[str, bytes]) -> None:
+        self.writer.queue(lambda: self._study.log(files=files))
+
+    def publish(self, result: TuneResult, recipe: Mapping[str, Any]) -> TuneResult:
+        """Log the outcome and register the final model. The alias `best` moves last of all."""
+        model_file = result.model.to_bytes()
+
+        def write() -> TuneResult:
+            from gbmtune.tracking import models
+
+            self._write_outcome(result)
+            client, run = self._study.client, self._study.run.info
+            scored = "test" if result.verdict else "no" if result.refitted else "validation"
+            number = models.register(client, run, result.study, model_file, recipe, scored, self._problem.table.sample)
+            client.update_model_version(result.study, number, _code_block(result))
+            models.promote(client, result.study, number)
+            return replace(result, run_id=run.run_id, version=number)
+
+        return self.writer.answer(write)
+
+    def publish_unscored(self, model_file: bytes, recipe: Mapping[str, Any], alias: str) -> str:
+        def write() -> str:
+            from gbmtune.tracking import models
+
+            client, name = self._study.client, self._problem.name
+            number = models.register(
+                client, self._study.run.info, name, model_file, recipe, "no", self._problem.table.sample
+            )
+            client.set_registered_model_alias(name, alias, number)
+            return number
+
+        return self.writer.answer(write)
+
+    def link(self) -> str | None:
+        """The study's page, if the store is a server."""
+        from gbmtune.tracking.study_run import link
+
+        return link(self._store.address, self._study.run.info.experiment_id) if self._store.is_server else None
+
+    def _lock(self) -> None:
+        name = self._problem.name
+        with self._store.explained():
+            try:
+                self._resources.enter_context(self._store.lock(name).acquire(timeout=1))  # tidying holds it briefly
+            except Timeout:
+                raise StoreError(f"The study {name!r} is already running. Wait, or choose another --study.") from None
+
+    def _open(self, is_refit: bool) -> None:
+        problem = self._problem
+        client = self._resources.enter_context(self._store.open(create=True))
+        from gbmtune.tracking.study_run import StudyRun
+
+        self.writer.refuse_if_late()  # there might be no time left to end the run
+        self._study = StudyRun(client, self._store, problem.name, problem.key, self._console.say, is_refit)
+        self._is_open = True
+        self._charted = int(self._study.run.data.metrics.get("trials", 0))
+        if self._store.database is None:
+            self._resources.enter_context(self._study.heartbeat())
+        if not is_refit:
+            self._study.save_view(problem.metric.maximize, distributions(problem.config))
+        versions = {f"version.{name}": version(name) for name in _LIBRARIES}
+        versions["version.python"] = platform.python_version()
+        schema = problem.dataset.schema
+        columns = [f"{column.name!r}: {column.kind} {column.reason}".strip() for column in schema.columns]
+        settings = {"extends": None} | problem.config.plain() | {"study": problem.name}
+        self._study.log(
+            params=_flat(problem.identity),
+            labels={tags.MAXIMIZE: problem.metric.maximize, tags.DATA: problem.source, **versions},
+            files={
+                "config.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
+                "data.txt": "\n".join(
+                    [problem.description, *problem.table.decisions, *problem.table.warnings, "", *columns, ""]
+                ).encode(),
+            },
+        )
+
+    def _close(self, status: str) -> None:
+        """Runs once: when it is over the lock is free, and the study may be another process's."""
+        with self._resources:
+            if self._is_open:
+                self._is_open = False
+                self._study.end(status)
+
+    def _write_trial(self, result: TrialResult, with_oof: bool) -> None:
+        from gbmtune.tracking.trial_run import log_trial
+
+        plots = {}
+        if result.fit:
+            title = f"Permutation importance, trial {result.trial.number}"
+            plots["importance.png"] = importance_png(result.fit.importance, title)
+        log_trial(self._study.client, self._study.run, result, plots, with_oof)
+        self._recorded[result.trial.number] = result.trial
+        if time.monotonic() - self._charted_at > _PROGRESS_SECONDS:
+            self._write_progress()
+
+    def _write_progress(self) -> None:
+        """Chart the trials in their order, up to the first that has not ended."""
+        metric = self._problem.metric
+        points: list[tuple[str, float, int]] = []
+        best, number = None, 0
+        while trial := self._recorded.get(number):
+            if trial.score is not None:
+                if best is None or metric.loss(trial.score) < metric.loss(best):
+                    best = trial.score
+                if number >= self._charted:
+                    points += [("trial_score", trial.score, number), ("score", best, number)]
+            number += 1
+        if number > self._charted:
+            self._study.log(points=[*points, ("trials", number, number)])
+        self._charted, self._charted_at = max(number, self._charted), time.monotonic()
+
+    def _write_search(self, search: Search) -> None:
+        from gbmtune.report import plots
+        from gbmtune.tracking.trial_run import fit_files
+
+        self._write_progress()
+        problem, best = self._problem, search.candidates[0]
+        fit, trials = search.fits[best.number], [search.trials[number] for number in sorted(search.trials)]
+        files = fit_files(fit) | {
+            "curve.png": plots.png(plots.curve_figure(fit.model.history, f"The best trial, number {best.number}")),
+            "importance.png": importance_png(fit.importance, f"Permutation importance, best trial ({best.number})"),
+            "search.png": plots.png(plots.progress_figure(trials, problem.metric)),
+        }
+        shares = option_importances(trials, problem.config, problem.metric)
+        self.option_bars = Bars.largest(list(shares), list(shares.values()))
+        if shares:
+            caption = "Each option's share of what sets the best trials apart"
+            files["options.png"] = bars_png("Option importance", caption, self.option_bars)
+        self._study.log(
+            points=[(f"importance.{name}", share, len(trials)) for name, share in shares.items()], files=files
+        )
+        self.pictures = files
+
+    def _write_outcome(self, result: TuneResult) -> None:
+        """As metrics and tags, not params: extending the study changes them."""
+        values = {"best_round": result.best_trial.best_rounds[0]} | {
+            f"test_{name}": score for name, score in result.test_scores.items()
+        }
+        if verdict := result.verdict:
+            values |= {"test_score": verdict.score, "test_score_low": verdict.low, "test_score_high": verdict.high}
+            values |= {f"test_score_{name}": baseline.score for name, baseline in verdict.baselines.items()}
+        options, summary = asdict(result.options), "\n".join(result.summary())
+        self._study.log(
+            labels={
+                "best_trial": result.best_trial.number,
+                "verdict": result.conclusion,
+                **{f"best.{name}": options[name] for name in result.searched},
+                "mlflow.note.content": _code_block(result),
+            },
+            points=[(key, value, len(result.trials)) for key, value in values.items()],
+            files={"summary.txt": f"{summary}\n".encode()},
+        )
+
+
+def _code_block(result: TuneResult) -> str:
+    """The summary as a description, in which users' text is not taken for Markdown."""
+    return "\n".join(f"    {line}" for line in result.summary())[:5000]
+
+
+def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections become dotted keys, one level deep: below that, keys may be users' text."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
+    return flat

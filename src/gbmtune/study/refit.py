@@ -1,0 +1,55 @@
+"""Training a finished study's recipe on all its rows, or on new ones."""
+
+from functools import partial
+from typing import Any
+
+from gbmtune.engine.threads import thread_count
+from gbmtune.errors import GbmtuneError, InputError
+from gbmtune.interrupts import raise_if_set, stoppable_pool, wait_for
+from gbmtune.model.model import Model
+from gbmtune.study.console import Console
+from gbmtune.study.recorder import Recorder
+from gbmtune.study.tune import path_or_rows, prepare_problem, start_workers
+from gbmtune.tracking.finding import load_recipe
+from gbmtune.tracking.store import Store
+from gbmtune.tracking.tags import REFITTED
+from gbmtune.tuning.final_model import fit_recipe, weighted_trial
+from gbmtune.tuning.problem import with_test_data
+from gbmtune.tuning.recipe import refit_config
+from gbmtune.tuning.search import Search
+
+
+def refit(
+    study: str | None = None, data: Any = None, *, threads: int | None = None, quiet: bool = False, **read_options: Any
+) -> Model:
+    """Train the study's winning recipe on every row of `data`, by default the study's own table with its test rows.
+
+    The model is registered under the alias `refit`. No rows are left to score it on, and `best` does not move.
+    """
+    console = Console(quiet)
+    study, stored = load_recipe(study)
+    if data is None and stored["from_memory"]:
+        raise InputError(f"The study {study!r} was tuned on a table in memory, so pass the data to refit it on.")
+    path, rows = path_or_rows(data)
+    config, weights = refit_config(stored, study=study, data=path, threads=threads, **read_options)
+    if data is None and config.test_data:
+        rows = with_test_data(config)
+    problem = prepare_problem(config.model_copy(update={"test_data": None}), console, rows)
+
+    # The members are validated on these rows first: that sets their rounds, and any threshold, for this table.
+    search = Search(problem)
+    with start_workers(problem) as submit:
+        for result in search.run(submit):
+            if result and result.trial.error:
+                raise GbmtuneError(f"The recipe failed on these rows: {result.trial.error}")
+    recipe = [weighted_trial(search, search.trials[number], weight) for number, weight in enumerate(weights)]
+    with stoppable_pool(1) as (pool, stop):
+        check = partial(raise_if_set, stop)
+        model = wait_for(pool.submit(fit_recipe, problem, recipe, thread_count(config.threads), check))
+
+    with Recorder.open(Store.current(), problem, console, is_refit=True) as recorder:
+        version = recorder.publish_unscored(model.to_bytes(), stored, REFITTED)
+    console.say(f"Registered as version {version} of {study}, with the alias {REFITTED}. No test rows have scored it.")
+    console.say(f'Reload:  gbmtune.load_best("{study}", alias="{REFITTED}").predict(table)')
+    console.say(f"Predict: gbmtune predict FILE --study {study} --alias {REFITTED}")
+    return model

@@ -1,0 +1,181 @@
+"""A study from its table to its registered model."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gbmtune.config.settings import Config
+from gbmtune.data.table import with_target
+from gbmtune.engine.threads import thread_count
+from gbmtune.formatting import number
+from gbmtune.interrupts import interruptibly
+from gbmtune.model.model import Model
+from gbmtune.model.training import engine_is_cached
+from gbmtune.study.console import Console
+from gbmtune.study.recorder import Recorder
+from gbmtune.study.report import write_report
+from gbmtune.study.result import TuneResult
+from gbmtune.tracking.store import Store
+from gbmtune.tuning.final_model import FinalModel, final_model_seconds, make_final_model
+from gbmtune.tuning.problem import Problem, load_problem
+from gbmtune.tuning.recipe import recipe_to_dict
+from gbmtune.tuning.search import Search
+from gbmtune.tuning.space import distributions
+from gbmtune.tuning.trial import warm_up
+from gbmtune.tuning.workers import Submit, thread_workers
+
+_RECORD_SECONDS = 0.05  # a generous guess for one trial
+
+
+def tune(
+    data: Any = None,
+    target: Any = None,
+    *,
+    config: Config | str | os.PathLike[str] | None = None,
+    test_data: Any = None,
+    scheduler: Any = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> TuneResult:
+    """Tune a model on a file or a frame, record the study in MLflow, and register its final model.
+
+    `target` names a column, or holds the values; `test_data` is then a pair of rows and values too.
+    `settings` are the command line's flags: `trials`, `time_budget`, `metric`, `task`, `drop`, `time`, `group`,
+    `weight`, `study` and more, and any field of GBMOptions to hold fixed.
+    `scheduler` is a Dask scheduler's address or a `distributed.Client`. The same call continues a stopped study.
+    """
+    started = time.monotonic()
+    if not isinstance(target, str | int | None):
+        given = Config.load(config, **settings)
+        indexes = tuple(filter(None, (given.weight, given.group, given.time)))  # each may name a pandas index
+        data, target = with_target(data, target, given.read, indexes)
+        if isinstance(test_data, tuple):
+            test_data, _ = with_target(test_data[0], test_data[1], given.read, indexes, target)
+    (path, rows), (test_path, test_rows) = path_or_rows(data), path_or_rows(test_data)
+    loaded = Config.load(config, data=path, test_data=test_path, target=target, **settings)
+    return run_study(loaded, Console(quiet), started, scheduler, rows, test_rows)
+
+
+def run_study(
+    config: Config, console: Console, started: float, scheduler: Any = None, rows: Any = None, test_rows: Any = None
+) -> TuneResult:
+    deadline = started + (config.time_budget or math.inf) - config.final.reserve_seconds
+    problem, store = prepare_problem(config, console, rows, test_rows), Store.current()
+    with ExitStack() as workers:
+        submit = workers.enter_context(start_workers(problem, scheduler))  # may refuse, so nothing is written before
+        with Recorder.open(store, problem, console) as recorder:
+            search = Search(problem, *recorder.history())
+            with workers:
+                _run_trials(search, submit, recorder, console, deadline)
+            recorder.add_search(search)
+            final = make_final_model(search, thread_count(config.threads), deadline - time.monotonic())
+            result = _result(search, final)
+            result = recorder.publish(result, recipe_to_dict(problem, final.recipe))
+            report = write_report(recorder, search, result, console, deadline + config.final.reserve_seconds)
+
+    console.say("")
+    for line in result.summary():
+        console.say(line)
+    console.say("")
+    if report:
+        console.say(f"Report:  {report}")
+    console.say(f"Browse:  {recorder.link() or f'{store.shell_prefix}gbmtune ui --study {problem.name}'}")
+    console.say(f'Reload:  gbmtune.load_best("{problem.name}").predict(table)')
+    return result
+
+
+def path_or_rows(data: Any) -> tuple[Any, Any]:
+    """A path belongs in the config, and a table in memory does not."""
+    return (data, None) if isinstance(data, str | os.PathLike) else (None, data)
+
+
+def prepare_problem(config: Config, console: Console, rows: Any = None, test_rows: Any = None) -> Problem:
+    """Read, split and check everything, and tell the user what was decided. Nothing is written."""
+    problem = interruptibly(lambda: load_problem(config, rows, test_rows))
+    if rows is None and config.data is None:
+        console.say(f"No table was named, so this is the bundled demo, {config.demo}.")
+    console.say(f"Study {problem.name}: {problem.description}")
+    for line in [*problem.table.decisions, *(f"Warning: {warning}" for warning in problem.table.warnings)]:
+        console.say(line)
+    if not engine_is_cached():
+        console.say("Compiling the engine. This happens once, and takes a few seconds.")
+    interruptibly(lambda: warm_up(problem.objective, config.extreme_options()[0]))
+    return problem
+
+
+@contextmanager
+def start_workers(problem: Problem, scheduler: Any = None) -> Iterator[Submit]:
+    config = problem.config
+    if scheduler is None:
+        with thread_workers(
+            problem.objective, thread_count(config.threads), min(config.trials, config.search.lag)
+        ) as submit:
+            yield submit
+    else:
+        from gbmtune.tuning.cluster import cluster_workers, connect
+
+        with connect(scheduler) as client, cluster_workers(client, problem.objective, problem.key) as submit:
+            yield submit
+
+
+def _run_trials(search: Search, submit: Submit, recorder: Recorder, console: Console, deadline: float) -> None:
+    if search.trials:
+        console.say(f"Continuing: {len(search.trials)} of {search.total} trials are done.")
+    metric, threads = search.problem.metric.name, thread_count(search.problem.config.threads)
+    with console.progress(len(search.trials), search.total) as show:
+        for result in search.run(submit):
+            if result is not None:
+                recorder.add_trial(result, is_candidate=result.trial.number in search.fits)
+                if result.trial.error:
+                    console.say(f"Trial {result.trial.number} failed: {result.trial.error}")
+            recorder.writer.check()
+            best = search.candidates[:1]
+            show(len(search.trials), f"best {metric} {number(best[0].score)}" if best else "")
+            still_to_do = final_model_seconds(search, threads) + recorder.writer.backlog * _RECORD_SECONDS
+            if time.monotonic() + still_to_do > deadline and best and len(search.trials) < search.total:
+                console.say(f"The time budget ends the search after {len(search.trials)} of {search.total} trials.")
+                return
+
+
+def _result(search: Search, final: FinalModel) -> TuneResult:
+    config, best = search.problem.config, search.candidates[0]
+    searched, warnings = (
+        list(distributions(config)),
+        [*search.problem.table.warnings, *_below_zero(search, final.model)],
+    )
+    rows = []
+    for _, trial in sorted(search.trials.items()):
+        options = asdict(config.trial_options(trial.changes, trial.origin))
+        facts = {"number": trial.number, "origin": trial.origin, "state": trial.state, "score": trial.score}
+        rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work})
+    return TuneResult(
+        study=search.problem.name,
+        model=final.model,
+        options=search.options(best),
+        searched=searched,
+        best_trial=best,
+        importance=search.fits[best.number].importance.table(),
+        blend={each.trial.number: each.weight for each in final.recipe},
+        refitted=final.refitted,
+        verdict=final.verdict,
+        test_scores=final.test_scores,
+        trials=pl.DataFrame(rows, infer_schema_length=None, strict=False),
+        notes=[*search.problem.table.decisions, *warnings],
+        warnings=warnings,
+    )
+
+
+def _below_zero(search: Search, model: Model) -> list[str]:
+    """A warning if a target such as a count is often predicted to be negative."""
+    if model.classes is not None or search.problem.held_out.y.min() < 0:
+        return []
+    share = np.mean(model.loss.link(search.fits[search.candidates[0].number].oof) < 0)
+    advice = "though the target never is. The poisson and tweedie losses keep them above it."
+    return [f"{share:.0%} of the validation rows' predictions are below 0, {advice}"] if share > 0.01 else []

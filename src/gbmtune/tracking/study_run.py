@@ -1,0 +1,168 @@
+"""A study as an MLflow parent run, in an experiment of its name."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, RunTag, ViewType
+from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_USER
+
+from gbmtune.errors import StoreError
+from gbmtune.tracking import artifacts, runs, tags, trial_run
+from gbmtune.tracking.runs import (
+    HEARTBEAT_SECONDS,
+    SILENCE_SECONDS,
+    discard_trial,
+    end_dead_studies,
+    end_run,
+    is_alive_elsewhere,
+    owner,
+)
+from gbmtune.tracking.store import Store, user
+from gbmtune.tuning.records import Trial, TrialFit
+
+_VIEW = "trials"
+
+
+def link(base: str, experiment_id: str) -> str:
+    """The page of the study's trials in the UI that is served at `base`."""
+    query = f"workflowType=machine_learning&viewStateShareKey={_VIEW}"
+    return f"{base.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
+
+
+class StudyRun:
+    """The parent run with this name and key: the one there is, or a new one. The caller holds the study's lock."""
+
+    def __init__(
+        self, client: MlflowClient, store: Store, name: str, key: str, say: Callable[[str], None], is_refit: bool
+    ) -> None:
+        self.client = client
+        end_dead_studies(client, store, name)
+        experiment_id = _experiment(client, store, name, say)
+        parents = runs.parent_runs(client, name)
+        for parent in parents:
+            if is_alive_elsewhere(store, parent):
+                raise StoreError(
+                    f"The study {name!r} is being run by {parent.data.tags[tags.OWNER]}. Choose another --study or, "
+                    f"if that process has died, try again in {SILENCE_SECONDS} seconds."
+                )
+        claim = {tags.OWNER: owner(), tags.HEARTBEAT: str(time.time())}
+        if same := [parent for parent in parents if parent.data.tags[tags.KEY] == key]:
+            self.run = same[0]
+            self.log(labels=claim)
+            client.update_run(self.run.info.run_id, status="RUNNING")
+            return
+        if client.search_runs([experiment_id], f"tags.`{tags.KEY}` = '{key}'", ViewType.DELETED_ONLY, 1):
+            say(f"The study {name!r} was deleted in MLflow, so it starts anew.")
+        elif parents and not is_refit:
+            say(
+                f"The data, target, split or search differ from those of the earlier {name!r}, so this is a new study. "
+                "The earlier one stays, and its model versions still load."
+            )
+        identity = {
+            tags.FORMAT: tags.FORMAT_VERSION,
+            tags.STUDY: name,
+            tags.KEY: key,
+            tags.GROUP: key,
+            MLFLOW_USER: user(),
+        }
+        title, kind = (f"{name} refit", {tags.REFIT: "true"}) if is_refit else (name, {})
+        self.run = client.create_run(experiment_id, tags=identity | claim | kind, run_name=title)
+
+    def history(
+        self, choose: Callable[[list[Trial]], list[Trial]], say: Callable[[str], None]
+    ) -> tuple[list[Trial], dict[int, TrialFit]]:
+        """The finished trials, and the results of those that `choose` picks. Failed or damaged ones will run again."""
+        for run in list(runs.trial_runs(self.client, self.run, "attributes.status = 'FAILED'")):
+            discard_trial(self.client, run)
+        found: dict[int, tuple[Trial, str]] = {}
+        # A trial that the user has deleted still counts: the later ones were planned from it.
+        for run in runs.trial_runs(self.client, self.run, "attributes.status = 'FINISHED'", ViewType.ALL):
+            trial = Trial.from_json(run.data.tags[tags.TRIAL])
+            found[trial.number] = trial, run.info.run_id
+        fits = {}
+        for trial in choose([trial for trial, _ in found.values()]):
+            run = self.client.get_run(found[trial.number][1])
+            if fit := trial_run.read_fit(self.client, run):
+                fits[trial.number] = fit
+            else:
+                say(f"The files of trial {trial.number} are lost or damaged, so it runs again.")
+                discard_trial(self.client, run)
+                del found[trial.number]
+        return [trial for trial, _ in found.values()], fits
+
+    def log(
+        self,
+        *,
+        params: Mapping[str, Any] | None = None,
+        labels: Mapping[str, Any] | None = None,
+        points: Iterable[tuple[str, float, int]] = (),
+        files: Mapping[str, bytes] | None = None,
+    ) -> None:
+        """Add params, tags, metric points (key, value, step) and artifacts to the parent run."""
+        now = int(1000 * time.time())
+        self.client.log_batch(
+            self.run.info.run_id,
+            [Metric(key, value, now, step) for key, value, step in points],
+            trial_run.params(params or {}),
+            [RunTag(key, str(value)) for key, value in (labels or {}).items()],
+            synchronous=True,
+        )
+        if files:
+            artifacts.upload(self.client, self.run.info.artifact_uri, files)
+
+    def save_view(self, maximize: bool, options: Iterable[str]) -> None:
+        """Store what `link` opens: this study's trials, best first, with these options as columns."""
+        columns = ["metrics.`score`", "metrics.`best_round`", f"tags.`{tags.STATE}`"]
+        view = {
+            "searchFilter": f"tags.`{tags.GROUP}` = '{self.run.data.tags[tags.KEY]}'",
+            "orderByKey": columns[0],
+            "orderByAsc": not maximize,
+            "selectedColumns": [*columns, *(f"params.`{name}`" for name in options)],
+        }
+        self.client.set_experiment_tag(self.run.info.experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view))
+
+    def end(self, status: str) -> None:
+        end_run(self.client, self.run, status)
+
+    @contextmanager
+    def heartbeat(self) -> Iterator[None]:
+        """Show other machines on a shared server that the study is alive."""
+        stop = Event()
+
+        def beat() -> None:
+            while not stop.wait(HEARTBEAT_SECONDS):
+                with suppress(MlflowException):  # the next trial's record reports it
+                    self.log(labels={tags.HEARTBEAT: time.time()})
+
+        Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+
+def _experiment(client: MlflowClient, store: Store, name: str, say: Callable[[str], None]) -> str:
+    found = client.get_experiment_by_name(name)
+    if found is not None and found.lifecycle_stage == "active":
+        if tags.FORMAT not in found.tags:
+            client.set_experiment_tag(found.experiment_id, tags.FORMAT, tags.FORMAT_VERSION)
+        return found.experiment_id
+    if found is not None:
+        # A deleted experiment keeps its name, and only a live one can be renamed.
+        aside = f"{name} (deleted, {found.experiment_id})"
+        client.restore_experiment(found.experiment_id)
+        client.rename_experiment(found.experiment_id, aside)
+        client.delete_experiment(found.experiment_id)
+        say(f"The study {name!r} was deleted in MLflow, so it starts anew. The old one is in the bin as {aside!r}.")
+    location = None
+    if store.artifacts:
+        (folder := store.artifacts / store.file_name(name)).mkdir(parents=True, exist_ok=True)
+        location = folder.as_uri()
+    marks = {tags.FORMAT: tags.FORMAT_VERSION, "mlflow.experimentKind": "custom_model_development"}
+    return client.create_experiment(name, location, marks)

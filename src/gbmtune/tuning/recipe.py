@@ -1,0 +1,43 @@
+"""How a final model was made, as stored beside it, so that `refit` can make its like from other rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from gbmtune.config.settings import Config
+from gbmtune.errors import StoreError
+from gbmtune.tuning.final_model import WeightedTrial
+from gbmtune.tuning.problem import Problem
+
+_FORMAT = 1
+
+
+def recipe_to_dict(problem: Problem, recipe: Sequence[WeightedTrial]) -> dict[str, Any]:
+    fixed = problem.config.options
+    members = [
+        {
+            "trial": each.trial.number,
+            "weight": each.weight,
+            "options": {name: value for name, value in asdict(each.options).items() if name not in fixed},
+        }
+        for each in recipe
+    ]
+    # What the study's table settled stays settled, whatever the next table looks like.
+    config = problem.config.plain() | problem.identity["columns"] | {"metric": problem.metric.name}
+    return {"format": _FORMAT, "config": config, "from_memory": problem.from_memory, "members": members}
+
+
+def refit_config(stored: Mapping[str, Any], **settings: Any) -> tuple[Config, list[float]]:
+    """A study of exactly the recipe's members with no test share, and the members' weights."""
+    if stored["format"] > _FORMAT:
+        raise StoreError("A later release of gbmtune wrote this study. Upgrade gbmtune to refit it.")
+    starts = [member["options"] for member in stored["members"]]
+    config = Config.load(
+        Config.model_validate(stored["config"] | {"time_budget": None, "threads": None}),
+        trials=len(starts),
+        test_fraction=0,
+        search={"default_first": False, "base": {}, "starts": starts, "work_limit": None},
+        final={"refit": True},
+        **settings,
+    )
+    return config, [member["weight"] for member in stored["members"]]

@@ -1,0 +1,38 @@
+"""Optuna's tree-structured Parzen estimator, in a study that lives in memory."""
+
+import numpy as np
+
+from gbmtune.config.settings import Config
+from gbmtune.model.metrics import Metric
+from gbmtune.tuning.policy import sampler_value
+from gbmtune.tuning.records import Trial
+from gbmtune.tuning.space import distributions, frozen_trial, new_study, optuna
+from gbmtune.tuning.strategies.base import Proposal, Strategy
+
+
+class TPE(Strategy):
+    def __init__(self, config: Config, metric: Metric) -> None:
+        self._config, self._metric = config, metric
+        self._space, self._study = distributions(config), new_study()
+        self._running: dict[int, optuna.Trial] = {}
+
+    def ask(self, number: int, recorded: Trial | None) -> Proposal:
+        if recorded:
+            self._study.enqueue_trial(recorded.changes)
+        # A seed for each trial, so that its draw does not depend on how many were made in this process.
+        seed = int(np.random.SeedSequence([self._config.seed, number]).generate_state(1)[0])
+        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=self._config.search.random_trials)
+        self._running[number] = drawn = self._study.ask(self._space)
+        return Proposal("sampled", drawn.params)
+
+    def tell(self, trial: Trial) -> None:
+        drawn = self._running.pop(trial.number, None)
+        if trial.score is None:
+            if drawn:
+                self._study.tell(drawn, state=optuna.trial.TrialState.FAIL)
+            return
+        value = sampler_value(self._metric.loss(trial.score), trial.work, self._config.search.cost)
+        if drawn:
+            self._study.tell(drawn, value)
+        elif frozen := frozen_trial(trial, value, self._config, self._space):
+            self._study.add_trial(frozen)

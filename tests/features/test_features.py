@@ -1,0 +1,146 @@
+"""Pair and grid features."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+import gbmtune
+from gbmtune import Model
+from gbmtune.data.inference import make_dataset
+from gbmtune.data.roles import Roles
+from gbmtune.features.families import Grid, Pair
+from gbmtune.features.fold import Fold
+from gbmtune.features.pilot import TrainingRows
+from gbmtune.features.target_means import TargetMeans
+from gbmtune.model.training import fit
+from tests.helpers import make_datasets
+
+pytestmark = pytest.mark.filterwarnings("error")
+BOTH = {"pair_features": 6, "grid_features": 4, "rounds": 120, "learning_rate": 0.15}
+
+
+def deliveries(rows=6000, seed=0, pairs=1.0, grids=1.0):
+    """The target holds a difference of two columns, and an effect of each day at each depot."""
+    random = np.random.default_rng(seed)
+    start, load, noise = random.normal(size=(3, rows))
+    end, day, depot = start + 0.1 * random.normal(size=rows), *random.integers(0, 20, (2, rows))
+    effects = np.random.default_rng(99).normal(size=(20, 20))
+    y = pairs * 10 * (end - start) + grids * effects[day, depot] + load + 0.3 * noise
+    end[random.random(rows) < 0.02] = np.nan
+    columns = {"start": start, "end": end, "load": load, "day": day, "depot": [f"depot {k}" for k in depot]}
+    return pl.DataFrame(columns | {"y": y})
+
+
+def derived(model, kind):
+    names = [feature.column for feature in model.schema.features]
+    features = model.members[0].features.derived
+    return [{names[index] for index in feature.inputs} for feature in features if isinstance(feature, kind)]
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = gbmtune.train(deliveries(), "y", **BOTH)
+    assert {"start", "end"} in derived(model, Pair)
+    assert {"day", "depot"} in derived(model, Grid)
+    return model
+
+
+@pytest.mark.parametrize(("option", "without"), [("pair_features", "grids"), ("grid_features", "pairs")])
+def test_they_help_on_a_table_made_for_them(option, without):
+    rows, valid = (deliveries(seed=seed, **{without: 0}) for seed in (0, 1))
+    plain, helped = (gbmtune.train(rows, "y", valid=valid, **{option: count}).scores["rmse"] for count in (0, 6))
+    assert helped < 0.65 * plain
+
+
+@pytest.mark.parametrize("apart", ["rows", "groups", "order"])
+def test_a_mean_never_uses_the_rows_own_target_or_group_or_future(apart):
+    data = make_dataset(deliveries(600), Roles("y"))
+    number, codes = np.arange(600), np.arange(600) % 7
+    data = replace(data, **{"rows": {}, "groups": {"groups": number // 10}, "order": {"order": number}}[apart])
+    means = TargetMeans(data)
+    before = means.held_out(codes, 7, data.y)
+    for row in (100, 333, 599):
+        unknown = {"rows": number == row, "groups": number // 10 == row // 10, "order": number >= row}[apart]
+        after = means.held_out(codes, 7, data.y + 100 * unknown)
+        assert after[row] == pytest.approx(before[row], abs=1e-9)
+    assert np.nanmax(means.held_out(codes, 7, data.y + 100 * (number == 0)) - before) > 0.5
+
+
+def test_a_grid_tells_training_rows_no_more_than_new_ones():
+    """Cells of about three rows: a mean that held the row's own target would follow it far more closely."""
+    random = np.random.default_rng(0)
+    X = random.integers(0, 45, (12_000, 2)).astype(float)
+    y = random.normal(size=(45, 45))[tuple(X.astype(int).T)] + random.normal(size=12_000)
+    train, new = make_datasets(X[:6000], X[6000:], Roles("y"), y=y[:6000], valid_y=y[6000:])
+    [(grid, values)] = Grid.learn(TrainingRows(train, train.matrix, [0, 1], frozenset()), 1)
+    on_new = np.corrcoef(grid.compute(*new.matrix[:, grid.inputs].T), new.y)[0, 1]
+    assert 0.3 < np.corrcoef(values, train.y)[0, 1] < on_new + 0.02
+    assert np.corrcoef(grid.compute(*train.matrix[:, grid.inputs].T), train.y)[0, 1] > on_new + 0.2
+
+
+def test_a_level_that_only_held_out_rows_have_changes_no_fit():
+    """The folds share a schema that lists it. With the new levels, `depot` would pass for a category of many."""
+    rows = deliveries(1000)
+    others = deliveries(100, seed=1).with_columns(depot=pl.format("new {}", pl.int_range(100) % 30))
+    data = make_dataset(pl.concat([rows, others]), Roles("y"))
+    shared = fit(Fold(data.take(np.arange(1000))), gbmtune.GBMOptions(pair_features=4)).model
+    np.testing.assert_array_equal(shared.predict(others), gbmtune.train(rows, "y", pair_features=4).predict(others))
+
+
+def test_noise_gets_no_grid():
+    rows = deliveries().with_columns(y=np.random.default_rng(5).normal(size=6000))
+    assert derived(gbmtune.train(rows, "y", grid_features=8, rounds=1), Grid) == []
+
+
+@pytest.mark.parametrize(("column", "direction"), [("end", 1), ("start", 1), ("day", -1)])
+def test_monotone_constraints_hold(column, direction):
+    rows = deliveries()
+    model = gbmtune.train(rows, "y", monotone={column: direction}, **BOTH)
+    assert derived(model, Pair)
+    steps = np.linspace(rows[column].min(), rows[column].max(), 25)
+    curves = np.array([model.predict(rows[:200].with_columns(pl.lit(step).alias(column))) for step in steps])
+    assert (direction * np.diff(curves, axis=0)).min() >= 0
+
+
+def test_they_survive_saving_and_do_not_depend_on_the_batch(model):
+    rows = deliveries(40, seed=2).with_columns(day=pl.Series([None, 99, *range(38)]))
+    copy = Model.from_bytes(model.to_bytes())
+    np.testing.assert_array_equal(np.concatenate([copy.predict(rows[at]) for at in range(40)]), model.predict(rows))
+
+
+def test_explanations_add_up_and_go_to_the_source_columns(model):
+    rows = deliveries(200, seed=2)
+    values = model.explain(rows)
+    np.testing.assert_allclose(values.sum_horizontal(), model.predict(rows), atol=1e-9)
+    assert min(values[name].abs().mean() for name in ("start", "end", "day", "depot")) > 0.2
+
+
+def test_importance_equals_the_naive_computation(model):
+    rows, random = deliveries(300, seed=2), np.random.default_rng(5)
+    orders = [random.permutation(300) for _ in range(2)]
+
+    def loss(table):
+        return np.sqrt(np.mean((model.predict(table) - table["y"].to_numpy()) ** 2))
+
+    for name, mean, deviation in gbmtune.permutation_importance(model, rows, repeats=2, seed=5).iter_rows():
+        naive = [loss(rows.with_columns(rows[name].gather(order))) - loss(rows) for order in orders]
+        assert (mean, deviation) == pytest.approx((np.mean(naive), np.std(naive)), abs=1e-12)
+
+
+def test_threads_change_nothing():
+    assert len({gbmtune.train(deliveries(), "y", threads=threads, **BOTH).to_bytes() for threads in (1, 2)}) == 1
+
+
+def test_float32_is_as_float64_with_infinities_and_huge_values():
+    rows = deliveries(1000)
+    X, y = rows["start", "end", "load", "day"].to_numpy().astype(np.float32), rows["y"].to_numpy()
+    X[:4, 0] = np.inf, -np.inf, 3e38, -3e38
+    narrow, wide = (gbmtune.train(each, y, **BOTH).predict(each) for each in (X, X.astype(np.float64)))
+    assert np.isfinite(narrow).all()
+    np.testing.assert_array_equal(narrow, wide)
+
+
+def test_a_ratio_takes_minus_zero_for_zero():
+    assert Pair((0, 1), "divide").compute(np.ones(2), np.array([0.0, -0.0])).tolist() == [np.inf, np.inf]
