@@ -9,7 +9,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 import gbmtune
 from gbmtune import GBMOptions
 from gbmtune.engine import binning
-from gbmtune.engine.binning import bin_data, sparse_rows
+from gbmtune.engine.binning import bin_data, list_sparse_bins
 from gbmtune.engine.kernels.sampling import draw_rows
 from tests import oracles
 
@@ -220,6 +220,6 @@ def test_sparse_features_give_the_trees_of_plain_ones(changes, dense, threads, m
     options = {"rounds": 3, "tree_depth": 9, "threads": threads, **changes}
     sparse = gbmtune.train(X, y, **options).to_bytes()
     monkeypatch.setattr(
-        binning, "sparse_rows", lambda columns, rows, usual, _: sparse_rows(columns, rows, usual[:0], 1)
+        binning, "list_sparse_bins", lambda columns, rows, defaults, _: list_sparse_bins(columns, rows, defaults[:0], 1)
     )
     assert gbmtune.train(X, y, **options).to_bytes() == sparse

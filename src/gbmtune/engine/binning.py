@@ -1,4 +1,4 @@
-"""A matrix of features as bytes: each value is replaced by the number of its bin."""
+"""Learning bin edges, and turning a matrix of features into the bytes that kernels train on."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -6,37 +6,17 @@ from functools import cached_property, partial
 import numpy as np
 
 from gbmtune.arrays import Array
-from gbmtune.engine.arrays import aligned, flatten, row_stride, whole_tiles
+from gbmtune.engine.kernels import layout
 from gbmtune.engine.kernels.bins import fill_bins, fill_panels, find_edges
-from gbmtune.engine.kernels.layout import BINS, EDGE_SLOTS, GROUP, PANEL, TILE, Sparse
-from gbmtune.engine.kernels.sparse import list_unusual
+from gbmtune.engine.kernels.layout import BINS, GROUP, PANEL, TILE, Sparse, aligned, flatten, whole_tiles
+from gbmtune.engine.kernels.sparse import list_nondefault
 from gbmtune.engine.threads import over_ranges
 
-PROBES = 31  # evenly spaced quantiles of a column, which tell how many rows lack its commonest value
-# Where adding up a plain bin costs 1: an unusual bin, a row's list, and filling the usual bins throughout a tree.
-BIN_COST, _ROW_COST, _TREE_COST = 3, 16, 60_000
-
-
-def sparse_columns(probes: Array, rows: int) -> Array:
-    """A mask, from each column's probes. A value that fills most of a column is its middle one."""
-    middle = probes[:, PROBES // 2, None]
-    unusual = np.count_nonzero((probes != middle) & ~(np.isnan(probes) & np.isnan(middle)), axis=1) / PROBES
-    saving = np.maximum(0, 1 - BIN_COST * unusual)
-    return (saving > 0) & (saving.sum() > _ROW_COST + _TREE_COST / rows)
-
-
-def sparse_rows(columns: Array, rows: int, usual: Array, threads: int) -> Sparse:
-    """For the last features, which have these usual bins. One pass counts each row's places, and one writes them."""
-    starts, places = np.zeros(rows + 1 if len(usual) else 0, np.uint64), np.empty(0, np.uint32)
-    if len(usual):
-        over_ranges(partial(list_unusual, columns, usual, starts[1:], places), rows, 16 * TILE, threads)
-        places = np.empty(starts.cumsum(out=starts)[-1], np.uint32)
-        over_ranges(partial(list_unusual, columns, usual, starts.copy(), places), rows, 16 * TILE, threads)
-    return Sparse(len(columns) - len(usual), usual, starts, places)
-
-
-EDGE_SAMPLE = 200_000  # rows that decide the edges
-_STEP_VALUES = 2**19  # values in one thread's step
+_EDGE_SAMPLE = 200_000  # rows that decide the edges
+_CHUNK_VALUES = 2**19  # values that a thread bins in one call
+_PROBES = 31  # evenly spaced quantiles of a column, which estimate how many rows lack its most frequent value
+# The costs of sparse storage, in dense histogram updates: for a non-default bin, for a row, and for a tree.
+_BIN_COST, _ROW_COST, _TREE_COST = 3, 16, 60_000
 
 
 @dataclass(frozen=True)
@@ -49,7 +29,7 @@ class Edges:
     @classmethod
     def of(cls, sources: Array, edges: Array) -> "Edges":
         """From [features, BINS] rising edges, padded with infinity."""
-        table = aligned((len(sources), EDGE_SLOTS), np.float64)
+        table = aligned((len(sources), layout.EDGE_SLOTS), np.float64)
         table[:, :BINS], table[:, BINS:] = edges, edges[:, 15::16]
         return cls(sources.astype(np.int64), table)
 
@@ -58,21 +38,21 @@ class Edges:
         return np.count_nonzero(self.table[:, :BINS] < np.inf, axis=1)
 
     @cached_property
-    def _narrow_table(self) -> Array:
-        """Each edge rounded down to a float32, which sorts float32 values just as the edge does, twice as fast."""
+    def _float32_table(self) -> Array:
+        """The edges rounded down to float32. They give float32 values the same bins, twice as fast."""
         table = aligned(self.table.shape, np.float32)
         with np.errstate(over="ignore"):
             table[:] = self.table
         return np.nextafter(table, -np.inf, out=table, where=table > self.table)
 
     def table_for(self, matrix: Array) -> Array:
-        return self._narrow_table if matrix.dtype == np.float32 else self.table
+        return self._float32_table if matrix.dtype == np.float32 else self.table
 
     def apply(self, matrix: Array, threads: int = 1) -> Array:
-        """uint8 [features, padded rows]. With no features there is one row of zeros, so that kernels can read."""
-        columns = aligned((max(1, len(self.sources)), row_stride(len(matrix))), np.uint8)
+        """uint8 [features, padded rows]. With no features there is one of zeros, so that kernels can read."""
+        columns = aligned((max(1, len(self.sources)), layout.row_stride(len(matrix))), np.uint8)
         fill = partial(fill_bins, *flatten(matrix), self.sources, self.table_for(matrix), columns)
-        over_ranges(fill, len(matrix), whole_tiles(_STEP_VALUES // len(columns) + 1), threads)
+        over_ranges(fill, len(matrix), whole_tiles(_CHUNK_VALUES // len(columns) + 1), threads)
         return columns
 
 
@@ -88,8 +68,8 @@ class BinnedData:
 
     @property
     def spared_cells(self) -> int:
-        """How many fewer rows x features the sparse features are worth than they hold."""
-        return max(0, len(self.sparse.usual) * len(self.sparse.starts) - BIN_COST * len(self.sparse.places))
+        """The histogram updates that the sparse features save in one pass."""
+        return max(0, len(self.sparse.defaults) * len(self.sparse.starts) - _BIN_COST * len(self.sparse.places))
 
     @cached_property
     def group_bins(self) -> Array:
@@ -98,40 +78,58 @@ class BinnedData:
         return 2 + counts + counts % 2
 
 
-def learn_edges(matrix: Array, threads: int = 1) -> tuple[Edges, Array]:
-    """Edges for every column, and the usual bin of each sparse one.
+def _is_sparse(probes: Array, rows: int) -> Array:
+    """A mask of the columns that are quicker to store sparsely. A value that fills most of a column is its median."""
+    median = probes[:, _PROBES // 2, None]
+    nondefault = np.count_nonzero((probes != median) & ~(np.isnan(probes) & np.isnan(median)), axis=1) / _PROBES
+    saving = np.maximum(0, 1 - _BIN_COST * nondefault)
+    return (saving > 0) & (saving.sum() > _ROW_COST + _TREE_COST / rows)
 
-    Sparse features come last, and otherwise those with the most bins first, so that a group's features are alike.
+
+def list_sparse_bins(columns: Array, rows: int, defaults: Array, threads: int) -> Sparse:
+    """List each row's non-default bins in the last len(defaults) features. One pass counts, and one writes."""
+    starts, places = np.zeros(rows + 1 if len(defaults) else 0, np.uint64), np.empty(0, np.uint32)
+    if len(defaults):
+        over_ranges(partial(list_nondefault, columns, defaults, starts[1:], places), rows, 16 * TILE, threads)
+        places = np.empty(starts.cumsum(out=starts)[-1], np.uint32)
+        over_ranges(partial(list_nondefault, columns, defaults, starts.copy(), places), rows, 16 * TILE, threads)
+    return Sparse(len(columns) - len(defaults), defaults, starts, places)
+
+
+def learn_edges(matrix: Array, threads: int = 1) -> tuple[Edges, Array]:
+    """Edges for every column, and the default bin of each sparse one.
+
+    Sparse features come last. Otherwise those with the most bins come first, so that a group's features are alike.
     """
-    if len(matrix) > EDGE_SAMPLE:
-        # One row from each stretch: spread evenly, but in step with no pattern in the rows.
-        bounds = np.arange(EDGE_SAMPLE + 1) * len(matrix) // EDGE_SAMPLE
+    if len(matrix) > _EDGE_SAMPLE:
+        # One random row from each of equal ranges: evenly spread, but not aligned with any period in the rows.
+        bounds = np.arange(_EDGE_SAMPLE + 1) * len(matrix) // _EDGE_SAMPLE
         matrix = matrix[np.random.default_rng(0).integers(bounds[:-1], bounds[1:])]
     edges = np.full((matrix.shape[1], BINS), np.inf)
-    probes = np.empty((len(edges), PROBES), matrix.dtype)
+    probes = np.empty((len(edges), _PROBES), matrix.dtype)
 
     def find(start: int, stop: int) -> None:
         ordered = np.array(matrix[:, start:stop].T, order="C")
         ordered.sort()
         find_edges(ordered, np.empty((4, len(matrix))), edges[start:stop])
-        probes[start:stop] = ordered[:, np.arange(1, 2 * PROBES, 2) * len(matrix) // (2 * PROBES)]
+        probes[start:stop] = ordered[:, np.arange(1, 2 * _PROBES, 2) * len(matrix) // (2 * _PROBES)]
 
-    over_ranges(find, len(edges), max(GROUP, _STEP_VALUES // 4 // len(matrix)), threads)
-    is_sparse = sparse_columns(probes, len(matrix))
+    over_ranges(find, len(edges), max(GROUP, _CHUNK_VALUES // 4 // len(matrix)), threads)
+    is_sparse = _is_sparse(probes, len(matrix))
     order = np.lexsort((-np.count_nonzero(edges < np.inf, axis=1), is_sparse))
     sparse = order[is_sparse[order]]
-    middle = probes[sparse, PROBES // 2, None]
-    usual = np.count_nonzero(edges[sparse] < middle, axis=1) + ~np.isnan(middle[:, 0])
-    return Edges.of(order, edges[order]), usual.astype(np.uint8)
+    median = probes[sparse, _PROBES // 2, None]
+    defaults = np.count_nonzero(edges[sparse] < median, axis=1) + ~np.isnan(median[:, 0])
+    return Edges.of(order, edges[order]), defaults.astype(np.uint8)
 
 
 def bin_data(train: Array, valid: Array | None, threads: int = 1) -> BinnedData:
-    edges, usual = learn_edges(train, threads)
+    edges, defaults = learn_edges(train, threads)
     columns = edges.apply(train, threads)
-    sparse = sparse_rows(columns, len(train), usual, threads)
+    sparse = list_sparse_bins(columns, len(train), defaults, threads)
     width = next(width for width in (GROUP, 2 * GROUP, PANEL) if width >= min(PANEL, len(columns)))
     # The spare rows let a kernel load PANEL bytes from any row.
     panels = aligned((-(-len(columns) // width), len(train) + PANEL // width, width), np.uint8)
-    step = whole_tiles(4 * _STEP_VALUES // len(columns) + 1)
-    over_ranges(partial(fill_panels, columns, panels), len(train), step, threads)
+    chunk = whole_tiles(4 * _CHUNK_VALUES // len(columns) + 1)
+    over_ranges(partial(fill_panels, columns, panels), len(train), chunk, threads)
     return BinnedData(edges, columns, panels, sparse, edges.apply(train[:0] if valid is None else valid, threads))

@@ -14,10 +14,15 @@ from gbmtune.engine.forest import Forest
 from gbmtune.engine.kernels import layout
 from gbmtune.engine.kernels.boost import boost
 from gbmtune.engine.kernels.layout import Rows, Settings
+from gbmtune.engine.kernels.small_nodes import BINS_PER_RANK
 from gbmtune.engine.losses import Loss, Units
 from gbmtune.engine.threads import Team
 from gbmtune.engine.workspace import make_cells, make_rows, make_workspace
 from gbmtune.options import GBMOptions
+
+_WORKER_VALUES = 40_000  # each thread needs this many rows x features to repay its waits at barriers
+_SEARCH_ROWS = 1000  # searching a feature's bins costs about as much as this many rows
+_CACHED_BYTES = 2**19  # about what a core's cache holds
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,6 @@ class FitHistory:
     best_round: int
     best_valid: float | None
     metric: str  # what the curves measure, such as "rmse" or "log_loss"
-
-
-_WORKER_VALUES = 40_000  # rows x features that make another thread worth its waiting
-_SEARCH_ROWS = 1000  # searching a feature's bins costs about as much as this many rows
-_CACHED_BYTES = 2**19
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,13 @@ def fit_forest(
 ) -> Boosted:
     """`directions` is each column's monotone constraint. `callback` gets the rounds done, and may raise."""
     units, valid = loss.units(train.y, train.weights), valid or Labels(np.empty(0))
-    weights, weight_unit = _typical_one(train.weights)
+    weights, weight_unit = _normalized(train.weights)
     count_bits = 0 if weights is None and _narrow_cells_suffice(loss, train.y, units) else len(train.y).bit_length()
     l2 = min(1e30, options.l2 / weight_unit / loss.hessian_unit(units))
     settings = _settings(options, loss, units, data, len(train.y), l2, count_bits, work_limit)
     cells = make_cells(len(train.y), settings)
     train_rows = make_rows(data.train, train.y, weights, loss, units, options.rounds, cells)
-    valid_rows = make_rows(data.valid, valid.y, _typical_one(valid.weights)[0], loss, units, options.rounds)
+    valid_rows = make_rows(data.valid, valid.y, _normalized(valid.weights)[0], loss, units, options.rounds)
     useful = (train_rows.size + _SEARCH_ROWS) * settings.features // _WORKER_VALUES
     workers = max(1, min(threads, len(train_rows.losses), useful))
     thinning = options.thinning * loss.thinning_unit(train.y)
@@ -96,14 +96,14 @@ def fit_forest(
     history = FitHistory(curve(train_rows, train), valid_curve, best, min(valid_curve, default=None), loss.metric)
     starts = starts[: best * loss.outputs + 1].copy()
     forest = Forest(data.edges, leaves[: starts[-1]].copy(), starts, units.start, units.step)
-    if thinning.any():  # the rows that were kept are no fair sample, and SHAP values need one
+    if thinning.any():  # SHAP values need covers from a fair sample, and the thinned rows are not one
         forest.recount(data.train, train_rows.size, threads)
     valid_raw = forest.to_raw(forest.sums(data.valid, valid_rows.size, threads))
     return Boosted(forest.pruned(), history, valid_raw, float(progress["work"][0]))
 
 
-def _typical_one(weights: Array | None) -> tuple[Array | None, float]:
-    """Weights scaled so that a typical one is 1 (None if all are), and the divisor."""
+def _normalized(weights: Array | None) -> tuple[Array | None, float]:
+    """The weights divided by their median (None if all are equal), and that divisor."""
     if weights is None or weights.min() == weights.max():
         return None, 1.0 if weights is None else float(weights[0])
     unit = max(float(np.median(weights[weights > 0])), float(weights.max()) * 1e-20)
@@ -112,7 +112,7 @@ def _typical_one(weights: Array | None) -> tuple[Array | None, float]:
 
 def _narrow_cells_suffice(loss: Loss, y: Array, units: Units) -> bool:
     """Narrow cells are quicker, but hold no Hessian, and only 31 bits for the sum of all gradients."""
-    if not loss.plain_hessian or len(y) > 2**24:
+    if not loss.unit_hessian or len(y) > 2**24:
         return False
     # With outliers, or groups of very unlike size, the target's fine detail would be rounded away.
     sample = np.sort(y[:: max(1, len(y) // 997)]) / units.scale
@@ -122,10 +122,10 @@ def _narrow_cells_suffice(loss: Loss, y: Array, units: Units) -> bool:
 
 
 def _few_rows(data: BinnedData, count_bits: int) -> int:
-    """Up to how many rows adding them up again is quicker than keeping a histogram. It never changes a tree."""
+    """The size up to which a node's histogram is quicker to rebuild than to keep. It never changes a tree."""
     histogram_bytes = int(data.group_bins.sum()) * layout.BIN_SIZE * (8 if count_bits else 4)
-    beyond_cache = np.clip(histogram_bytes / _CACHED_BYTES, 1, 24)  # a kept one must then be fetched from memory
-    return int(data.group_bins.mean() / layout.BINS_PER_RANK * beyond_cache)
+    beyond_cache = np.clip(histogram_bytes / _CACHED_BYTES, 1, 24)  # a large histogram must be fetched from memory
+    return int(data.group_bins.mean() / BINS_PER_RANK * beyond_cache)
 
 
 def _settings(

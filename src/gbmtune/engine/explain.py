@@ -1,4 +1,4 @@
-"""Shapley values of a forest's raw scores."""
+"""What each feature adds to a forest's raw scores: SHAP values, and the effect of shuffling it."""
 
 from collections.abc import Callable
 from functools import cache
@@ -6,9 +6,8 @@ from functools import cache
 import numpy as np
 
 from gbmtune.arrays import Array
-from gbmtune.engine.arrays import aligned, whole_tiles
 from gbmtune.engine.forest import Forest
-from gbmtune.engine.kernels.layout import TILE
+from gbmtune.engine.kernels.layout import TILE, aligned, whole_tiles
 from gbmtune.engine.kernels.shap import BRANCH, CONDITION, add_shapley_values
 from gbmtune.engine.kernels.shuffle import WORDS, add_shuffled_trees
 from gbmtune.engine.threads import over_ranges
@@ -17,6 +16,7 @@ from gbmtune.options import MOST_DEPTH, MOST_LEAVES
 
 @cache
 def _gauss_rules() -> tuple[Array, Array]:
+    """Row n holds the points and weights of the n-point Gauss-Legendre rule on [0, 1]."""
     points, weights = np.zeros((2, MOST_DEPTH // 2 + 1, MOST_DEPTH // 2))
     for order in range(1, len(points)):
         nodes, sizes = np.polynomial.legendre.leggauss(order)
@@ -30,11 +30,8 @@ def shapley_values(forest: Forest, matrix: Array, threads: int = 1) -> tuple[Arr
     values = aligned((outputs, len(columns), whole_tiles(len(matrix)) + 8), np.float64)
 
     def add(start: int, stop: int) -> None:
-        scratch = (
-            np.empty(2 * MOST_LEAVES, BRANCH),
-            np.empty(MOST_DEPTH, CONDITION),
-            np.empty((MOST_DEPTH, TILE), np.uint8),
-        )
+        branches, path = np.empty(2 * MOST_LEAVES, BRANCH), np.empty(MOST_DEPTH, CONDITION)
+        scratch = branches, path, np.empty((MOST_DEPTH, TILE), np.uint8)
         add_shapley_values(forest.leaves, forest.starts, columns, *_gauss_rules(), *scratch, values, start, stop)
 
     over_ranges(add, len(matrix), TILE, threads)
@@ -58,20 +55,20 @@ def changes_of_sums(
 ) -> Array:
     """What each swap adds to `forest.sums(columns)`: [swaps, repeats, outputs, rows].
 
-    A swap gives some features other bins for each repeat. Only the trees that use those features are run again.
+    A swap maps features to their shuffled bins in each repeat. Only the trees that use those features run again.
     """
     shuffled = aligned((sum(map(len, swaps)), repeats, columns.shape[1]), np.uint8)
-    stand_ins = np.full((len(swaps), len(columns)), -1)
+    replaced = np.full((len(swaps), len(columns)), -1)
     each = ((swap, feature, bins) for swap, features in enumerate(swaps) for feature, bins in features.items())
     for at, (swap, feature, bins) in enumerate(each):
-        stand_ins[swap, feature], shuffled[at, :, :rows] = at, bins
+        replaced[swap, feature], shuffled[at, :, :rows] = at, bins
     sums = aligned((len(swaps), repeats + 1, len(forest.start), columns.shape[1]), np.float64)
     most = int(np.diff(forest.starts).max()) + 1
 
     def add(start: int, stop: int) -> None:
         masks, swapped = aligned((3, most, WORDS), np.int64), np.empty(most, np.int64)
         scratch = masks, swapped, aligned((TILE,), np.uint16), aligned((TILE,), np.float64)
-        add_shuffled_trees(forest.leaves, forest.starts, columns, shuffled, stand_ins, sums, *scratch, start, stop)
+        add_shuffled_trees(forest.leaves, forest.starts, columns, shuffled, replaced, sums, *scratch, start, stop)
         if callback:
             callback()
 

@@ -8,16 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from gbmtune.arrays import Array
-from gbmtune.engine.arrays import aligned, flatten, whole_tiles
 from gbmtune.engine.binning import Edges
-from gbmtune.engine.kernels.layout import BINS, STEP, TILE
-from gbmtune.engine.kernels.predict import add_trees, link_splits, walk_trees
-from gbmtune.engine.kernels.replay import count_covers
+from gbmtune.engine.kernels.layout import BINS, STEP, TILE, aligned, flatten, whole_tiles
+from gbmtune.engine.kernels.predict import count_covers, link_splits, replay_forest, walk_forest
 from gbmtune.engine.threads import over_ranges
 from gbmtune.options import MOST_LEAVES
 
-_FEW_ROWS = 16  # up to here, walking each row down the trees beats replaying a tile
-_STEP_WORK = 2**29  # rows x leaves in one thread's step: about ten milliseconds
+_WALK_ROWS = 16  # up to here, walking each row down the trees beats replaying a tile
+_CHUNK_WORK = 2**29  # rows x leaves that a thread takes in one call: about ten milliseconds
 
 
 @dataclass(frozen=True)
@@ -54,10 +52,10 @@ class Forest:
     def raw(self, matrix: Array, threads: int = 1) -> Array:
         """Raw scores [outputs, rows]. Trees are added in the same order for every row, whatever the batch."""
         edges = self.edges
-        if len(matrix) <= _FEW_ROWS:
+        if len(matrix) <= _WALK_ROWS:
             sums, bins = np.zeros((len(self.start), len(matrix))), np.empty(len(edges.sources), np.uint8)
             table = edges.table_for(matrix)
-            walk_trees(self.leaves, self.starts, self.links, *flatten(matrix), edges.sources, table, bins, sums)
+            walk_forest(self.leaves, self.starts, self.links, *flatten(matrix), edges.sources, table, bins, sums)
         else:
             sums = self.sums(edges.apply(matrix, threads), len(matrix), threads=threads)
         return self.to_raw(sums)
@@ -70,35 +68,36 @@ class Forest:
         sums = aligned((len(self.start), whole_tiles(rows)), np.float64)
 
         def add(start: int, stop: int) -> None:
-            add_trees(self.leaves, self.starts, columns, sums, np.empty(TILE, np.uint16), start, stop)
+            replay_forest(self.leaves, self.starts, columns, sums, np.empty(TILE, np.uint16), start, stop)
 
         self.over_rows(add, rows, threads)
         return sums[:, :rows]
 
     def recount(self, columns: Array, rows: int, threads: int) -> None:
-        """Make the leaves' covers those of these binned rows."""
+        """Set each leaf's cover to the number of these binned rows that end in it."""
 
         def count(first: int, stop: int) -> None:
             count_covers(self.leaves, self.starts[first : stop + 1], columns, rows, np.empty(TILE, np.uint16))
 
-        over_ranges(count, self.trees, 1 + _STEP_WORK // (rows * (len(self.leaves) // self.trees + 128)), threads)
+        over_ranges(count, self.trees, 1 + _CHUNK_WORK // (rows * (len(self.leaves) // self.trees + 128)), threads)
 
     def over_rows(self, task: Callable[[int, int], object], rows: int, threads: int, passes: int = 1) -> None:
-        """Share out padded rows, in steps that are short for a task that runs the forest `passes` times."""
-        step = min(_STEP_WORK // (passes * (len(self.leaves) + 32 * self.trees)), max(rows // (4 * threads), 2 * TILE))
-        over_ranges(task, rows + -rows % STEP, whole_tiles(step + 1), threads)
+        """Divide the padded rows among threads, in chunks sized for a task that runs the forest `passes` times."""
+        most = _CHUNK_WORK // (passes * (len(self.leaves) + 32 * self.trees))
+        chunk = min(most, max(rows // (4 * threads), 2 * TILE))
+        over_ranges(task, rows + -rows % STEP, whole_tiles(chunk + 1), threads)
 
     def gains(self, columns: int) -> Array:
-        """For each column of the matrix, how far its splits moved the training rows apart, in squares."""
+        """For each column of the matrix, the squared-error gain of its splits, from the leaves' values and covers."""
         gains = np.zeros(columns)
         for start, stop in itertools.pairwise(self.starts):
             tree = self.leaves[start:stop]
             values, covers = tree["value"].tolist(), tree["cover"].tolist()
             for k in range(len(tree) - 1, 0, -1):  # join the leaves again, last split first
                 parent = tree["parent"][k]
-                share, step = covers[k] / (covers[parent] + covers[k]), values[k] - values[parent]
-                gains[self.edges.sources[tree["feature"][k]]] += covers[parent] * share * step**2
-                values[parent], covers[parent] = values[parent] + share * step, covers[parent] + covers[k]
+                share, gap = covers[k] / (covers[parent] + covers[k]), values[k] - values[parent]
+                gains[self.edges.sources[tree["feature"][k]]] += covers[parent] * share * gap**2
+                values[parent], covers[parent] = values[parent] + share * gap, covers[parent] + covers[k]
         return gains
 
     def check(self, columns: int) -> None:

@@ -35,7 +35,7 @@ class Loss:
     """Squared error, and the base of the other losses."""
 
     kind, metric, parameter, outputs = layout.SQUARED, "rmse", 0.0, 1
-    plain_hessian = True  # 1 for every row
+    unit_hessian = True  # every row's Hessian is 1
     min_hessian, max_value = 0.0, math.inf
     least_target = -math.inf
 
@@ -57,7 +57,7 @@ class Loss:
         return self.parameter
 
     def thinning_unit(self, y: Array) -> Array:
-        """For each output, the gradient below which a `thinning` of 1 thins rows, in mean sizes of a gradient."""
+        """For each output, the thinning threshold at `thinning` = 1, as a multiple of the mean absolute gradient."""
         return np.zeros(self.outputs)
 
     def hessian_unit(self, units: Units) -> float:
@@ -94,7 +94,7 @@ class Absolute(Quantile):
 
 
 class Huber(Loss):
-    kind, metric, plain_hessian = layout.HUBER, "huber", False
+    kind, metric, unit_hessian = layout.HUBER, "huber", False
 
     def __init__(self, delta: float) -> None:
         self.parameter = delta
@@ -105,8 +105,8 @@ class Huber(Loss):
     def best_constant(self, y: Array, weights: Array | None) -> float:
         centre = self._centre(y, weights)
         for _ in range(50):  # each reweighted mean lowers the loss
-            pull = self.parameter / np.maximum(np.abs(y - centre), self.parameter)
-            centre += float(np.average(y - centre, weights=pull if weights is None else pull * weights))
+            irls = self.parameter / np.maximum(np.abs(y - centre), self.parameter)
+            centre += float(np.average(y - centre, weights=irls if weights is None else irls * weights))
         return centre
 
     def loop_parameter(self, units: Units) -> float:
@@ -119,7 +119,7 @@ class Huber(Loss):
 class Tweedie(Loss):
     """Deviance with a log link. Power 1 is Poisson's, and power 2 is gamma's."""
 
-    kind, metric, plain_hessian = layout.TWEEDIE, "deviance", False
+    kind, metric, unit_hessian = layout.TWEEDIE, "deviance", False
     min_hessian, max_value = 1e-3, 2.0
     least_target = 0.0
 
@@ -142,7 +142,7 @@ class Tweedie(Loss):
         return float(units.scale ** (2 - self.parameter))
 
     def curve(self, mean_loss: Array, y: Array, weights: Array | None, units: Units) -> Array:
-        # The loop leaves out the terms in y alone. They are what its loss at a prediction of 1 lacks.
+        # The loop leaves out the terms in y alone. Comparing both forms at a prediction of 1 recovers them.
         y, low, high = y / units.scale, 1 - self.parameter, 2 - self.parameter
         in_loop = (1 / high if high else 0) - (y / low if low else 0)
         rest = np.average(self.deviance(y, np.ones(1)) / 2 - in_loop, weights=weights)
@@ -163,7 +163,7 @@ class Tweedie(Loss):
 class LogLoss(Loss):
     """One logit for two classes, and one raw score a class for more."""
 
-    metric, plain_hessian = "log_loss", False
+    metric, unit_hessian = "log_loss", False
     min_hessian, max_value = 1e-3, 4.0
 
     def __init__(self, classes: int) -> None:
@@ -176,9 +176,9 @@ class LogLoss(Loss):
         return Units(start, first_raw=start[:, None])
 
     def thinning_unit(self, y: Array) -> Array:
-        # A class's own rows hold half of its gradients' sizes, and all other rows the other half.
-        own = np.bincount(y.astype(np.intp), minlength=self.outputs)[: self.outputs]
-        return np.minimum(len(y) / 2 / np.maximum(1, np.minimum(own, len(y) - own)), _MOST_THINNING)
+        # A class's rows hold half of its summed absolute gradient, and all other rows the other half.
+        counts = np.bincount(y.astype(np.intp), minlength=self.outputs)[: self.outputs]
+        return np.minimum(len(y) / 2 / np.maximum(1, np.minimum(counts, len(y) - counts)), _MOST_THINNING)
 
     def curve(self, mean_loss: Array, y: Array, weights: Array | None, units: Units) -> Array:
         return mean_loss
@@ -186,16 +186,16 @@ class LogLoss(Loss):
     def link(self, raw: Array) -> Array:
         if self.outputs == 1:
             odds = np.exp(np.minimum(raw[0], 700))
-            chances = np.array([1 / (1 + odds), odds])
-            chances[1] *= chances[0]
-            return chances.T
+            probabilities = np.array([1 / (1 + odds), odds])
+            probabilities[1] *= probabilities[0]
+            return probabilities.T
         odds = np.exp(raw - raw.max(axis=0))
         odds /= sum(odds)  # numpy's own sum would add in another order for a single row
         return odds.T
 
 
 def _power_of_two(size: Any) -> float:
-    """The largest that is not above `size`; dividing by it loses no digit."""
+    """The largest power of two that is not above `size`. Dividing by it is exact."""
     return math.ldexp(0.5, math.frexp(size)[1])
 
 

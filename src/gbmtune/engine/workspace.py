@@ -1,17 +1,16 @@
-"""Allocating what one fit works in."""
+"""Allocating one fit's arrays, which kernels/layout.py describes."""
 
 import numpy as np
 
 from gbmtune.arrays import Array
-from gbmtune.engine.arrays import aligned, flatten, row_stride, whole_tiles
 from gbmtune.engine.binning import BinnedData
 from gbmtune.engine.kernels import layout
 from gbmtune.engine.kernels.barrier import SIGNALS
-from gbmtune.engine.kernels.layout import BINS, GROUP, GROUP_SIZE, STEP, TILE, Rows, Settings, Workspace
+from gbmtune.engine.kernels.layout import STEP, TILE, Rows, Settings, Workspace, aligned, row_stride, whole_tiles
 from gbmtune.engine.losses import Loss, Units
 from gbmtune.errors import InputError
 
-_STRIPE_ROWS = 4096  # at most, until there are as many stripes as threads could use
+_STRIPE_ROWS = 4096  # the most rows in a stripe, until there are _MOST_STRIPES
 _MOST_STRIPES = 64
 
 
@@ -38,7 +37,7 @@ def make_rows(
         size=size,
         stripes=np.append(np.arange(stripes) * (whole_tiles(size) // TILE) // stripes * TILE, size + -size % STEP),
         columns=columns,
-        y=flatten(y[:, None])[0],
+        y=layout.flatten(y[:, None])[0],
         y_factor=float(1 / units.scale),
         y_shift=float(units.shift / units.scale),
         weights=np.empty(0) if weights is None else weights,
@@ -55,12 +54,12 @@ def make_workspace(
     data: BinnedData, directions: Array, thinning: Array, settings: Settings, size: int, cells: Array, workers: int
 ) -> Workspace:
     groups, stride, nodes = len(data.group_bins), row_stride(size), 2 * settings.max_leaves
-    padded_directions = np.zeros(groups * GROUP, np.float32)
+    padded_directions = np.zeros(groups * layout.GROUP, np.float32)
     padded_directions[: len(directions)] = directions[data.edges.sources]
     # Only a leaf of many rows that may yet be split keeps its histogram.
     slots = min(settings.max_leaves if settings.best_first else settings.depth + 1, size // (settings.few_rows + 1))
     try:
-        histograms = aligned((workers + slots + 1, groups * GROUP_SIZE), cells.dtype)
+        histograms = aligned((workers + slots + 1, groups * layout.GROUP_SIZE), cells.dtype)
     except MemoryError:
         raise InputError(
             f"Trees of {settings.max_leaves} leaves on {settings.features} features do not fit in memory. "
@@ -81,11 +80,11 @@ def make_workspace(
         splits=np.zeros((workers, nodes), layout.SPLIT),
         nodes=np.zeros((workers, nodes), layout.NODE),
         lists=np.empty((workers, 2, nodes), np.int64),
-        least_rows=np.full((workers, 2, groups * GROUP), settings.min_samples, np.int32),
+        min_left=np.full((workers, 2, groups * layout.GROUP), settings.min_samples, np.int32),
         small_rows=np.empty((workers, settings.few_rows), np.uint32),
         small_cells=np.empty((workers, 2 * settings.few_rows), cells.dtype),
-        ranks=aligned((workers, 2, BINS, data.panels.shape[2]), np.uint8),
-        counting=np.arange(BINS, dtype=np.uint32),
+        ranks=aligned((workers, 2, layout.BINS, data.panels.shape[2]), np.uint8),
+        rank_rows=np.arange(layout.BINS, dtype=np.uint32),
         tree=np.zeros((workers, settings.max_leaves), layout.LEAF),
         leaf_ids=aligned((workers, TILE), np.uint16),
         residuals=np.empty(quantile_rows),

@@ -12,10 +12,10 @@ _ENOUGH_RUNS = 2048
 
 
 @inline
-def _between(low: float, high: float) -> float:
+def _edge_between(low: float, high: float) -> float:
     """An edge that has `low` at or below it and `high` above it."""
     middle = low / 2 + high / 2
-    # On the border between two float32s, a value and its float32 copy always fall on the same side.
+    # An edge halfway between two float32s puts every value in the same bin as its float32 copy.
     rounded = np.float32(middle)
     border = (np.float64(rounded) + np.float64(np.nextafter(rounded, np.float32(np.inf)))) / 2
     if low < border < high:
@@ -25,9 +25,9 @@ def _between(low: float, high: float) -> float:
 
 @inner
 def _find_runs(ordered: Array, firsts: Array, lasts: Array, mass: Array) -> int:
-    """Cut sorted values into runs between which an edge may lie, and count their rows.
+    """Cut sorted values into runs, and record each run's first value, last value and rows. Returns how many runs.
 
-    A run is one distinct value or, among many thousands of those, a few neighbours.
+    Edges lie only between runs. A run is one distinct value or, if there are many thousands, a few neighbours.
     """
     rows = distinct = 0
     for k in range(len(ordered)):
@@ -39,7 +39,7 @@ def _find_runs(ordered: Array, firsts: Array, lasts: Array, mass: Array) -> int:
     while start < rows:
         stop = min(rows, start + length)
         last = ordered[stop - 1]
-        if last != ordered[start] and ordered[min(rows, stop + length) - 1] == last:  # a common value stands alone
+        if last != ordered[start] and ordered[min(rows, stop + length) - 1] == last:  # a frequent value is its own run
             while ordered[stop - 1] == last:
                 stop -= 1
         else:
@@ -51,20 +51,20 @@ def _find_runs(ordered: Array, firsts: Array, lasts: Array, mass: Array) -> int:
 
 
 @inner
-def _weigh(values: Array, mass: Array, reach: Array) -> None:
-    """Turn the runs' rows into claims on the bins: none above 1, and `_VALUE_BINS` in all.
+def _allot_bins(values: Array, mass: Array, spacing: Array) -> None:
+    """Replace each run's row count in `mass` by the fraction of a bin that it gets: at most 1, `_VALUE_BINS` in all.
 
-    Half of the claim is by rows. The other half favours values that lie far apart, because plain quantiles lump
+    Half of the bins go by row count. The other half favour values that lie far apart, because plain quantiles lump
     a long tail into one bin, and that is where much of a squared error is.
     """
     rows = spread = 0.0
     for k in range(len(mass)):
         gap = values[min(k + 1, len(mass) - 1)] / 2 - values[k] / 2
-        reach[k] = np.sqrt(mass[k]) * np.sqrt(gap) if gap < np.inf else 0.0
-        rows, spread = rows + mass[k], spread + reach[k]
+        spacing[k] = np.sqrt(mass[k]) * np.sqrt(gap) if gap < np.inf else 0.0
+        rows, spread = rows + mass[k], spread + spacing[k]
     factor = rows / spread if spread > 1e-290 else 0.0
     for k in range(len(mass)):
-        mass[k] += reach[k] * factor
+        mass[k] += spacing[k] * factor
     full, bin_mass = -1, np.inf
     while True:  # runs that fill a bin alone leave more bins for the others
         heavy, light = 0, 0.0
@@ -85,19 +85,19 @@ def find_edges(ordered: Array, scratch: Array, edges: Array) -> None:
     for feature in range(len(ordered)):
         runs = _find_runs(ordered[feature], firsts, lasts, mass)
         if runs > _VALUE_BINS:
-            _weigh(firsts, mass[:runs], scratch[3])
-        found, claimed = 0, 0.0
+            _allot_bins(firsts, mass[:runs], scratch[3])
+        found, allotted = 0, 0.0
         for k in range(runs - 1):
-            claimed += min(1.0, mass[k])
-            ends_bin = claimed + min(1.0, mass[k + 1]) / 2 >= found + 1 or max(mass[k], mass[k + 1]) >= 1
-            if ends_bin and found < min(_VALUE_BINS - 1, claimed + 0.5):
-                edges[feature, found] = _between(lasts[k], firsts[k + 1])
+            allotted += min(1.0, mass[k])
+            ends_bin = allotted + min(1.0, mass[k + 1]) / 2 >= found + 1 or max(mass[k], mass[k + 1]) >= 1
+            if ends_bin and found < min(_VALUE_BINS - 1, allotted + 0.5):
+                edges[feature, found] = _edge_between(lasts[k], firsts[k + 1])
                 found += 1
 
 
 @inline
 def bin_of(value: float, edges: Array, start: int) -> int:
-    """Search a feature's edges, which begin at edges.flat[start], sixteen at a time."""
+    """The value's bin among the edges from edges.flat[start] on: find the block of sixteen, then search in it."""
     coarse = count_true(value > load(edges, start + BINS, 16)) * np.uint64(16)
     fine = count_true(value > load(edges, np.uint64(start) + coarse, 16))
     return coarse + fine + np.uint64(value == value)
@@ -109,7 +109,7 @@ def fill_bins(
 ) -> None:
     """Bin these rows of column sources[f] by edges[f], into columns[f]."""
     rows_at_once = 128 if row_step > 1 else stop - start  # so that a row-major matrix is read from memory only once
-    part = rows_at_once * row_step // max(1, len(sources)) if row_step > 1 else 0  # of the next rows, to fetch ahead
+    part = rows_at_once * row_step // max(1, len(sources)) if row_step > 1 else 0  # values to prefetch per feature
     for first in range(start, stop, rows_at_once):
         for feature in range(len(sources)):
             for at in range(feature * part, (feature + 1) * part, 8):

@@ -1,25 +1,24 @@
 """The boosting loop, for every loss. Each worker runs all of it, on its own stripes of rows."""
 
 from gbmtune.arrays import Array
-from gbmtune.engine.kernels.barrier import barrier, share
-from gbmtune.engine.kernels.gradients import evaluate
+from gbmtune.engine.kernels.barrier import barrier, worker_range
+from gbmtune.engine.kernels.gradients import loss_and_gradients
 from gbmtune.engine.kernels.grow import grow
 from gbmtune.engine.kernels.histogram import fixed_point_scales, pack_cells
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import SQUARED, TILE, Rows, Settings, Workspace
+from gbmtune.engine.kernels.layout import SQUARED, TILE, Rows, Rules, Settings, Workspace
 from gbmtune.engine.kernels.leaves import set_leaves
-from gbmtune.engine.kernels.replay import add_tree
+from gbmtune.engine.kernels.predict import add_tree
 from gbmtune.engine.kernels.sampling import draw_rows, mix
-from gbmtune.engine.kernels.split import Rules
 
 _BLOCK = 2 * TILE  # rows that stay in the cache from applying a tree to taking their gradients
 
 
 @inner
-def _advance(rows: Rows, settings: Settings, tree: Array, output: int, ids: Array, worker: int, workers: int) -> None:
-    """Add a tree to these rows' scores, and evaluate them if it is the round's last."""
+def _rescore(rows: Rows, settings: Settings, tree: Array, output: int, ids: Array, worker: int, workers: int) -> None:
+    """Add a tree to this worker's scores. After a round's last tree, compute the loss and gradients too."""
     ends_round = output == len(rows.raw) - 1
-    first, last = share(len(rows.losses), worker, workers)
+    first, last = worker_range(len(rows.losses), worker, workers)
     for stripe in range(first, last):
         if ends_round:
             rows.losses[stripe] = 0.0
@@ -29,11 +28,11 @@ def _advance(rows: Rows, settings: Settings, tree: Array, output: int, ids: Arra
             stop = min(start + _BLOCK, rows.stripes[stripe + 1])
             add_tree(tree, rows.columns, start, stop, rows.raw[output], ids)
             if ends_round:
-                evaluate(rows, settings.loss, settings.loss_parameter, stripe, start, stop)
+                loss_and_gradients(rows, settings.loss, settings.loss_parameter, stripe, start, stop)
 
 
 @inline
-def _sum(values: Array) -> float:
+def _sum_in_order(values: Array) -> float:
     result = 0.0
     for value in values:
         result += value
@@ -54,10 +53,10 @@ def boost(
     if not barrier(space.signals, workers):
         return
     outputs, tree, ids = len(train.raw), space.tree[worker], space.leaf_ids[worker]
-    first, last = share(len(train.losses), worker, workers)
-    if trees == 0:
+    first, last = worker_range(len(train.losses), worker, workers)
+    if trees == 0:  # a tree of one empty leaf yields the first gradients
         tree[0].value = 0.0
-        _advance(train, settings, tree[:1], outputs - 1, ids, worker, workers)
+        _rescore(train, settings, tree[:1], outputs - 1, ids, worker, workers)
         barrier(space.signals, workers)
 
     while not finished and work < pause_at and filled + len(tree) <= len(forest):
@@ -85,15 +84,12 @@ def boost(
         barrier(space.signals, workers)
 
         count_mask = (1 << settings.count_bits) - 1 if settings.count_bits else -1
-        min_hessian, l2 = (
-            max(256.0 if settings.count_bits else 1.0, settings.min_hessian * scales[1]),
-            settings.l2 * scales[1],
-        )
-        rules = Rules(settings.count_bits, count_mask, settings.min_samples, min_hessian, l2)
-        leaves, growing = grow(space, train.columns, settings, rules, key, worker, workers)
+        min_hessian = max(256.0 if settings.count_bits else 1.0, settings.min_hessian * scales.hessian)
+        rules = Rules(settings.count_bits, count_mask, settings.min_samples, min_hessian, settings.l2 * scales.hessian)
+        leaves, tree_work = grow(space, train.columns, settings, rules, key, worker, workers)
         set_leaves(space, train, settings, rules, scales, leaves, worker, workers)
-        _advance(train, settings, tree[:leaves], output, ids, worker, workers)
-        _advance(valid, settings, tree[:leaves], output, ids, worker, workers)
+        _rescore(train, settings, tree[:leaves], output, ids, worker, workers)
+        _rescore(valid, settings, tree[:leaves], output, ids, worker, workers)
 
         if worker == 0:
             for k in range(leaves):
@@ -101,14 +97,14 @@ def boost(
             starts[trees + 1] = filled + leaves
         trees, filled = trees + 1, filled + leaves
         row_work = (1.0 if settings.loss == SQUARED else 2.0) + 0.007 * leaves  # about nanoseconds, as in grow
-        work += 1000 + growing * (1.4 if settings.count_bits else 1.0) + (train.size + valid.size) * row_work
+        work += 1000 + tree_work * (1.4 if settings.count_bits else 1.0) + (train.size + valid.size) * row_work
         if output == outputs - 1:
             barrier(space.signals, workers)
-            loss = _sum(valid.losses)
+            loss = _sum_in_order(valid.losses)
             if round_ == 0 or valid.size == 0 or loss < valid.curve[best_round - 1]:
                 best_round = round_ + 1
             if worker == 0:
-                train.curve[round_], valid.curve[round_] = _sum(train.losses), loss
+                train.curve[round_], valid.curve[round_] = _sum_in_order(train.losses), loss
             out_of_patience = round_ + 1 - best_round >= settings.patience
             finished = out_of_patience or round_ + 1 == settings.rounds or work >= settings.work_limit
     if worker == 0:

@@ -1,18 +1,30 @@
-"""Growing one tree. All workers take the same decisions."""
+"""Growing one tree. Every worker runs this loop and takes the same decisions, but partitions only its own rows."""
+
+import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inner
-from gbmtune.engine.kernels.layout import NO_SLOT, QUANTILE, Settings, Workspace
-from gbmtune.engine.kernels.partition import partition
+from gbmtune.engine.kernels.layout import NO_SLOT, QUANTILE, Rules, Settings, Workspace
 from gbmtune.engine.kernels.siblings import can_split, search_siblings
-from gbmtune.engine.kernels.split import Rules
+
+
+@inner
+def _partition(rows: Array, column: Array, threshold: int, missing_right: int, children: Array) -> int:
+    """Copy `rows` to `children`: left rows from the front, right rows from the back. Returns the left count."""
+    shift, limit = np.uint8(missing_right), np.uint8(threshold - missing_right)  # bin 0 wraps round to 255
+    left, last = np.uint64(0), np.uint64(len(rows) - 1)
+    for k in range(len(rows)):
+        row = rows[k]
+        children[left] = children[last + left - np.uint64(k)] = row  # writing both spares a branch
+        left += np.uint64(np.uint8(column[row] - shift) <= limit)
+    return np.int64(left)  # type: ignore[return-value]
 
 
 @inner
 def grow(
     space: Workspace, columns: Array, settings: Settings, rules: Rules, key: int, worker: int, workers: int
 ) -> tuple[int, float]:
-    """Split the root, whose sums and rows are set, until no leaf may be. Gives the leaves and the work it took."""
+    """Grow a tree from the root, whose sums and rows are already set. Returns the number of leaves and the work."""
     nodes, tree, spans = space.nodes[worker], space.tree[worker], space.spans[worker]
     waiting, free = space.lists[worker, 0], space.lists[worker, 1]
     n_waiting = n_free = 0
@@ -32,14 +44,14 @@ def grow(
             search_siblings(space, columns, settings, rules, small, large, key, worker, workers)
             work += (nodes[small].tally & rules.count_mask) * row_work * (nodes[large].slot != NO_SLOT)
             for side in range(1 if large == small else 2):
-                index = small if side else large  # the small one last, to be split first, while it is in the cache
-                node, node.finder = nodes[index], 0
-                adding = (node.tally & rules.count_mask) * small_row_work
-                work += adding + min(bins_work, 2 * adding) if node.slot == NO_SLOT else bins_work
+                index = small if side else large  # the small child is queued last, so it is split while cached
+                node, node.best_worker = nodes[index], 0
+                rows_work = (node.tally & rules.count_mask) * small_row_work
+                work += rows_work + min(bins_work, 2 * rows_work) if node.slot == NO_SLOT else bins_work
                 for other in range(1, workers):
-                    if space.splits[other, index].score > space.splits[node.finder, index].score:
-                        node.finder = other
-                node.gain = space.splits[node.finder, index].gain
+                    if space.splits[other, index].score > space.splits[node.best_worker, index].score:
+                        node.best_worker = other
+                node.gain = space.splits[node.best_worker, index].gain
                 if node.gain > 0.0:
                     waiting[n_waiting] = index
                     n_waiting += 1
@@ -55,7 +67,7 @@ def grow(
                 waiting[k], waiting[n_waiting] = waiting[n_waiting], waiting[k]
         index = waiting[n_waiting]
         parent = nodes[index]
-        split = space.splits[parent.finder, index]
+        split = space.splits[parent.best_worker, index]
         parent.children = 2 * leaves - 1
         left, right = nodes[parent.children], nodes[parent.children + 1]
         left.tally, right.tally = split.tally, parent.tally - split.tally
@@ -73,12 +85,12 @@ def grow(
         if searching or settings.loss == QUANTILE:  # otherwise the leaves' sums are all that is needed
             start, stop = spans[index, 0], spans[index, 1]
             rows, children = space.rows[parent.depth % 2, start:stop], space.rows[left.depth % 2, start:stop]
-            middle = start + partition(rows, columns[split.feature], split.threshold, split.missing_right, children)
+            middle = start + _partition(rows, columns[split.feature], split.threshold, split.missing_right, children)
             spans[parent.children, 0], spans[parent.children, 1] = start, middle
             spans[parent.children + 1, 0], spans[parent.children + 1, 1] = middle, stop
             work += 0.4 * (parent.tally & rules.count_mask)
 
-        # The large child keeps its parent's histogram and the small one gets a free one, unless they have few rows.
+        # The larger child takes its parent's slot and the smaller a free slot. A child with few rows takes none.
         right_is_small = (right.tally & rules.count_mask) < (left.tally & rules.count_mask)
         small, large = parent.children + right_is_small, parent.children + 1 - right_is_small
         left.slot = right.slot = NO_SLOT

@@ -5,25 +5,24 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels.barrier import barrier
 from gbmtune.engine.kernels.jit import inner
-from gbmtune.engine.kernels.layout import QUANTILE, Rows, Settings, Workspace
-from gbmtune.engine.kernels.sampling import below
-from gbmtune.engine.kernels.split import Rules
+from gbmtune.engine.kernels.layout import QUANTILE, Rows, Rules, Scales, Settings, Workspace
+from gbmtune.engine.kernels.sampling import random_below
 
 
 @inner
-def _quantile(values: Array, weights: Array, wanted: float) -> float:
-    """The value that has a weight of `wanted` below it, by quickselect; the middle, if that falls between two."""
+def _quickselect(values: Array, weights: Array, wanted: float) -> float:
+    """The value with a total weight of `wanted` below it, by quickselect. Between two values, their mean."""
     start, stop, before, above = 0, len(values), 0, np.inf
     while True:
-        pivot = values[start + below(stop - start, start, stop)]
+        pivot = values[start + random_below(stop - start, start, stop)]
         ends, weight = (start, start), (0, 0)
         for inclusive in range(2):  # move the smaller values to the front, then the equal ones
             end, moved = ends[1], weight[1]
             for k in range(end, stop):
-                value, own = values[k], weights[k]
-                values[k], weights[k], values[end], weights[end] = values[end], weights[end], value, own
+                value, row_weight = values[k], weights[k]
+                values[k], weights[k], values[end], weights[end] = values[end], weights[end], value, row_weight
                 passes = (value < pivot) | ((inclusive == 1) & (value == pivot))
-                end, moved = end + passes, moved + own * passes
+                end, moved = end + passes, moved + row_weight * passes
             ends, weight = (ends[1], end), (weight[1], moved)
             if end > start and before + moved >= wanted:
                 break
@@ -41,7 +40,7 @@ def _quantile(values: Array, weights: Array, wanted: float) -> float:
 
 @inner
 def set_leaves(
-    space: Workspace, train: Rows, settings: Settings, rules: Rules, scales: tuple[float, ...], leaves: int,
+    space: Workspace, train: Rows, settings: Settings, rules: Rules, scales: Scales, leaves: int,
     worker: int, workers: int,
 ) -> None:  # fmt: skip
     """Give each leaf Newton's step, or a quantile of its residuals, within the monotone constraints."""
@@ -61,7 +60,7 @@ def set_leaves(
                     space.residual_weights[at] = space.cells[2 * row] >> rules.count_bits
                     at += 1
             wanted = settings.loss_parameter * (node.tally >> rules.count_bits)
-            value = _quantile(space.residuals[start:end], space.residual_weights[start:end], wanted)
+            value = _quickselect(space.residuals[start:end], space.residual_weights[start:end], wanted)
             for owner in range(workers):
                 space.nodes[owner, index].value = value
         barrier(space.signals, workers)
@@ -73,7 +72,7 @@ def set_leaves(
             left, right = nodes[node.children], nodes[node.children + 1]
             node.value = right.value + (left.value - right.value) * (left.tally >> rules.count_bits) / hessian
         elif settings.loss != QUANTILE:
-            node.value = node.gradient / scales[0] / ((hessian + rules.l2) / scales[1])
+            node.value = node.gradient / scales.gradient / ((hessian + rules.l2) / scales.hessian)
 
     # Below a constrained split, no leaf on one side may pass the midpoint of the two sides' values.
     nodes[0].high = settings.max_value / settings.learning_rate

@@ -8,7 +8,7 @@ from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inline, inner, kernel
 from gbmtune.engine.kernels.simd import absolute, convert, lane_numbers, reinterpret, where
 
-NEVER = 2**31 - 1
+NEVER = 2**31 - 1  # as the fewest rows left of a split, it rules a feature out
 
 
 @inline
@@ -21,16 +21,16 @@ def mix(key: int, step: int) -> int:
 
 
 @inline
-def below(limit: int, key: int, step: int) -> int:
+def random_below(limit: int, key: int, step: int) -> int:
     """A random integer from 0 to limit - 1, for a limit below 2**32."""
     return ((mix(key, step) >> 32) * limit) >> 31
 
 
 @kernel
 def draw_rows(drawn: Array, start: int, stop: int, size: int, row_sample: float, seed: int, round_: int) -> None:
-    """Mark one stripe's part of this round's sample. Over all stripes it is exactly the share asked for."""
+    """Mark one stripe's part of this round's sample. All stripes together hold exactly `row_sample` of the rows."""
     key = mix(seed, round_)
-    wanted, offset = max(1, int(row_sample * size + 1e-6)), below(size, key, -1)
+    wanted, offset = max(1, int(row_sample * size + 1e-6)), random_below(size, key, -1)
     quota = (wanted * stop + offset) // size - (wanted * start + offset) // size
     marks = drawn[start:stop]
     key = mix(key, start)
@@ -42,31 +42,30 @@ def draw_rows(drawn: Array, start: int, stop: int, size: int, row_sample: float,
         x = np.uint32(np.uint32(x ^ (x >> np.uint32(13))) * np.uint32(0xC2B2AE35))
         marks[row] = x <= cut
         count = np.uint32(count + np.uint32(x <= cut))
-    # Chance gives about the right number. Adding or dropping random rows makes it exact, and favours no subset.
+    # Independent draws give about the right number. Adding or dropping random rows makes it exact, without bias.
     excess, step = np.int64(count) - quota, 0
     mark = excess < 0
     while excess != 0:
-        row = below(len(marks), key, step)
+        row = random_below(len(marks), key, step)
         excess += np.int64(mark) - np.int64(marks[row])
         marks[row] = mark
         step += 1
 
 
 @inline
-def thin(gradients: Any, least: float, key: int) -> tuple[Any, Any]:
-    """Keep a row whose gradient is below `least` by that share of a chance. Gives those kept, and the weights that
-    leave every sum's expectation as it was."""
+def thin(gradients: Any, threshold: float, key: int) -> tuple[Any, Any]:
+    """Keep each row with probability p = min(1, |gradient| / threshold). Returns the kept rows, and 1 / p."""
     # Steps of the golden ratio from a random start: each lane is uniform, and together they leave no large gap.
     spread = (lane_numbers(reinterpret(gradients, np.uint32)) * 0x9E3779B1 + key) >> 8
     size = absolute(gradients)
-    kept = size > (convert(spread, np.float32) + 1.0) * (least / 2**24)
-    return kept, where(kept & (size < least), least / size, 1.0)
+    kept = size > (convert(spread, np.float32) + 1.0) * (threshold / 2**24)
+    return kept, where(kept & (size < threshold), threshold / size, 1.0)
 
 
 @inner
-def draw_features(least_rows: Array, features: int, wanted: int, min_samples: int, spare: int, key: int) -> None:
-    """Set each feature's fewest rows left of a split: NEVER if it is not drawn, or up to `spare` more than usual."""
+def draw_features(min_left: Array, features: int, wanted: int, min_samples: int, spare: int, key: int) -> None:
+    """Draw `wanted` features: min_left is min_samples + a random 0 to `spare` for them, NEVER for the rest."""
     for feature in range(features):
-        chosen = below(features - feature, key, feature) < wanted
+        chosen = random_below(features - feature, key, feature) < wanted
         wanted -= chosen
-        least_rows[feature] = min_samples + below(spare + 1, key, features + feature) if chosen else NEVER
+        min_left[feature] = min_samples + random_below(spare + 1, key, features + feature) if chosen else NEVER

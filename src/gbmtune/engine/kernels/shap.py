@@ -38,25 +38,26 @@ def _link_branches(tree: Array, branches: Array) -> None:
 
 
 @inner
-def _trace(tree: Array, branches: Array, leaf: int, path: Array) -> int:
-    """Fill `path` with one step for each feature above this leaf, and give their number."""
-    steps, branch = 0, branches[leaf].leaf_branch
-    while branch and steps < len(path):  # no grown tree is deeper
+def _trace_path(tree: Array, branches: Array, leaf: int, path: Array) -> int:
+    """Fill `path` with one condition for each feature above this leaf, and return their number."""
+    length, branch = 0, branches[leaf].leaf_branch
+    while branch and length < len(path):  # no grown tree is deeper
         split, at = tree[branch // 2], 0
-        while at < steps and path[at].feature != split.feature:
+        while at < length and path[at].feature != split.feature:
             at += 1
-        step = path[at]
-        if at == steps:
-            step.feature, step.low, step.high, step.missing, step.share = split.feature, 1, BINS - 1, 1, 1.0
-            steps += 1
+        condition = path[at]
+        if at == length:
+            condition.feature, condition.low, condition.high = split.feature, 1, BINS - 1
+            condition.missing, condition.share = 1, 1.0
+            length += 1
         if branch % 2:
-            step.low = max(step.low, np.int64(split.threshold) + 1)
+            condition.low = max(condition.low, np.int64(split.threshold) + 1)
         else:
-            step.high = min(step.high, np.int64(split.threshold))
-        step.missing &= split.missing_right == branch % 2
-        step.share *= branches[branch].share
+            condition.high = min(condition.high, np.int64(split.threshold))
+        condition.missing &= split.missing_right == branch % 2
+        condition.share *= branches[branch].share
         branch = branches[branch].above
-    return steps
+    return length
 
 
 @kernel
@@ -70,25 +71,23 @@ def add_shapley_values(
         tree, output = leaves[starts[number] : starts[number + 1]], number % len(values)
         _link_branches(tree, branches)
         for leaf in range(len(tree)):
-            steps = _trace(tree, branches, leaf, path)
-            for j in range(steps):
-                step = path[j]
+            length = _trace_path(tree, branches, leaf, path)
+            for j in range(length):
+                condition = path[j]
                 for at in range(start, stop, STEP):
-                    bins = load(columns, step.feature * columns.shape[1] + at, STEP)
-                    seen = where((bins > step.low - 1) & (step.high >= bins), 1, filled(bins, 0))
-                    store(inside, j * inside.shape[1] + at - start, where(bins == 0, step.missing, seen))
-            order = (steps + 1) // 2
+                    bins = load(columns, condition.feature * columns.shape[1] + at, STEP)
+                    seen = where((bins > condition.low - 1) & (condition.high >= bins), 1, filled(bins, 0))
+                    store(inside, j * inside.shape[1] + at - start, where(bins == 0, condition.missing, seen))
+            order = (length + 1) // 2
             for point in range(order):
                 t, weight = points[order, point], weights[order, point] * tree[leaf].value
                 for at in range(start, stop, STEP):
                     product = filled(load(values, 0, STEP), weight)
-                    for j in range(steps):
-                        known, absent = (
-                            load(inside, j * inside.shape[1] + at - start, STEP) > 0,
-                            path[j].share * (1 - t),
-                        )
+                    for j in range(length):
+                        known = load(inside, j * inside.shape[1] + at - start, STEP) > 0
+                        absent = path[j].share * (1 - t)
                         product = product * where(known, absent + t, filled(product, absent))
-                    for j in range(steps):
+                    for j in range(length):
                         known, share = load(inside, j * inside.shape[1] + at - start, STEP) > 0, path[j].share
                         factor = where(known, (1 - share) / (share * (1 - t) + t), filled(product, -1 / (1 - t)))
                         place = (output * features + path[j].feature) * stride + at

@@ -32,7 +32,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
-def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
+def _permute(builder: Any, value: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
 
 
@@ -41,14 +41,14 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
     first = builder.insert_element(empty, context.cast(builder, value, kind, vector.dtype), _INT32(0))
-    return _shuffle(builder, first, [0] * vector.lanes)
+    return _permute(builder, first, [0] * vector.lanes)
 
 
 def _vector_among(*kinds: Any) -> Any:
     return next((kind for kind in kinds if isinstance(kind, Vector)), None)
 
 
-def _define(function: Any, symbol: str, compares: bool) -> None:
+def _define_operator(function: Any, symbol: str, compares: bool) -> None:
     @infer_global(function)
     class Typing(AbstractTemplate):
         def generic(self, args: Any, _: Any) -> Any:
@@ -70,16 +70,10 @@ def _define(function: Any, symbol: str, compares: bool) -> None:
 
 
 _ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
-_BITWISE = {
-    "and_": "and_",
-    "or_": "or_",
-    "xor": "xor",
-    "lshift": "shl",
-    "rshift": "lshr",
-}  # shifting right brings in zeros
+_BITWISE = {"and_": "and_", "or_": "or_", "xor": "xor", "lshift": "shl", "rshift": "lshr"}  # >> brings in zeros
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
 for _name, _symbol in (_ARITHMETIC | _BITWISE | _COMPARISONS).items():
-    _define(getattr(operator, _name), _symbol, compares=_name in _COMPARISONS)
+    _define_operator(getattr(operator, _name), _symbol, compares=_name in _COMPARISONS)
 
 
 def define_intrinsic(typer: Callable[..., Any]) -> Any:
@@ -96,7 +90,7 @@ def define_intrinsic(typer: Callable[..., Any]) -> Any:
     return intrinsic(prefer_literal=True)(define)
 
 
-def _call(builder: Any, name: str, *args: Any) -> Any:
+def _call_llvm(builder: Any, name: str, *args: Any) -> Any:
     """Call the LLVM function of this name that is made for the first argument's vector type."""
     vector = args[0].type
     kind = ir.FunctionType(vector, [arg.type for arg in args])
@@ -189,9 +183,8 @@ def where(mask: Any, yes: Any, no: Any) -> Any:
     vector = _vector_among(yes, no)
 
     def emit(context: Any, builder: Any, mask: Any, a: Any, b: Any) -> Any:
-        return builder.select(
-            mask, _as_vector(context, builder, a, yes, vector), _as_vector(context, builder, b, no, vector)
-        )
+        a, b = _as_vector(context, builder, a, yes, vector), _as_vector(context, builder, b, no, vector)
+        return builder.select(mask, a, b)
 
     return vector, emit
 
@@ -205,10 +198,8 @@ def bits_of(mask: Any) -> Any:
 
 @define_intrinsic
 def count_true(mask: Any) -> Any:
-    word = ir.IntType(mask.lanes)
-    return types.uint64, lambda _, builder, value: builder.ctpop(
-        builder.zext(builder.bitcast(value, word), ir.IntType(64))
-    )
+    word, int64 = ir.IntType(mask.lanes), ir.IntType(64)
+    return types.uint64, lambda _, builder, value: builder.ctpop(builder.zext(builder.bitcast(value, word), int64))
 
 
 @define_intrinsic
@@ -217,9 +208,9 @@ def lowest_bit(bits: Any) -> Any:
     return types.int64, lambda _, builder, value: builder.cttz(value, cgutils.false_bit)
 
 
-def _fold(builder: Any, value: Any, merge: Callable[[Any, Any], Any]) -> Any:
+def _reduce(builder: Any, value: Any, merge: Callable[[Any, Any], Any]) -> Any:
     while (half := value.type.count // 2) > 0:
-        value = merge(_shuffle(builder, value, [*range(half)]), _shuffle(builder, value, [*range(half, 2 * half)]))
+        value = merge(_permute(builder, value, [*range(half)]), _permute(builder, value, [*range(half, 2 * half)]))
     return builder.extract_element(value, _INT32(0))
 
 
@@ -227,7 +218,7 @@ def _fold(builder: Any, value: Any, merge: Callable[[Any, Any], Any]) -> Any:
 def total(vector: Any) -> Any:
     """The sum of the lanes, added in a fixed order."""
     real = isinstance(vector.dtype, types.Float)
-    return vector.dtype, lambda _, builder, value: _fold(builder, value, builder.fadd if real else builder.add)
+    return vector.dtype, lambda _, builder, value: _reduce(builder, value, builder.fadd if real else builder.add)
 
 
 @define_intrinsic
@@ -236,7 +227,7 @@ def largest(vector: Any) -> Any:
 
     def emit(_: Any, builder: Any, value: Any) -> Any:
         compare = builder.fcmp_ordered if isinstance(vector.dtype, types.Float) else builder.icmp_signed
-        return _fold(builder, value, lambda a, b: builder.select(compare(">", a, b), a, b))
+        return _reduce(builder, value, lambda a, b: builder.select(compare(">", a, b), a, b))
 
     return vector.dtype, emit
 
@@ -247,7 +238,7 @@ def unzip(vector: Any) -> Any:
     result = types.UniTuple(Vector(vector.dtype, vector.lanes // 2), 2)
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        halves = [_shuffle(builder, value, [*range(first, vector.lanes, 2)]) for first in (0, 1)]
+        halves = [_permute(builder, value, [*range(first, vector.lanes, 2)]) for first in (0, 1)]
         return context.make_tuple(builder, result, halves)
 
     return result, emit
@@ -301,7 +292,7 @@ def convert(vector: Any, dtype: Any) -> Any:
 
 @define_intrinsic
 def absolute(vector: Any) -> Any:
-    return vector, lambda _, builder, value: _call(builder, "fabs", value)
+    return vector, lambda _, builder, value: _call_llvm(builder, "fabs", value)
 
 
 @define_intrinsic
@@ -310,6 +301,6 @@ def polynomial(x: Any, coefficients: Any) -> Any:
 
     def emit(context: Any, builder: Any, value: Any, factors: Any) -> Any:
         terms = [_as_vector(context, builder, c, coefficients.dtype, x) for c in cgutils.unpack_tuple(builder, factors)]
-        return functools.reduce(lambda so_far, term: _call(builder, "fmuladd", so_far, value, term), terms)
+        return functools.reduce(lambda so_far, term: _call_llvm(builder, "fmuladd", so_far, value, term), terms)
 
     return x, emit

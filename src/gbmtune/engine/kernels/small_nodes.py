@@ -1,7 +1,7 @@
 """The split search in a node of few rows. Its histogram would be nearly empty, so it keeps none.
 
-Each panel's is made in scratch memory, which stays in the cache. Where the bins far outnumber the rows, each bin is
-first replaced by its rank among the node's, so that the search has fewer to go through. The split is the same.
+The histogram is built one panel at a time in scratch memory, which stays in the cache. Where bins far outnumber rows,
+each bin is first replaced by its rank within the node, which shortens the search and finds the same split.
 """
 
 import numpy as np
@@ -9,45 +9,38 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels.histogram import accumulate, clear
 from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import (
-    BINS,
-    BINS_PER_RANK,
-    GROUP,
-    GROUP_SIZE,
-    PANEL,
-    PANEL_GROUPS,
-    RANK_LANES,
-    Settings,
-    Workspace,
-)
+from gbmtune.engine.kernels.layout import BINS, GROUP, GROUP_SIZE, PANEL, PANEL_GROUPS, Rules, Settings, Workspace
 from gbmtune.engine.kernels.simd import filled, load, store, where
-from gbmtune.engine.kernels.split import Rules, finish_split, search_group
+from gbmtune.engine.kernels.split import finish_split, search_group
+
+BINS_PER_RANK = 3  # ranking pays when there are more bins than this for each row
+_RANK_LANES = 128  # bins that are ranked at once
 
 
 @inline
-def _rank(panel: Array, rows: Array, bins: Array, ranks: Array) -> None:
+def _rank_bins(panel: Array, rows: Array, bins: Array, ranks: Array) -> None:
     """ranks[k, feature] is 1 + how many of the rows have a lower bin than rows[k], or 0 for a missing value."""
     width = panel.shape[1]
     size = len(rows) * width
     for k in range(len(rows)):
         store(bins, k * width, load(panel, np.int64(rows[k]) * width, PANEL))
-    # With the rows there twice, stepping on a row at a time takes every lane past all of its feature's bins.
-    for at in range(0, size, RANK_LANES):
-        store(bins, size + at, load(bins, at, RANK_LANES))
-    for at in range(0, size, RANK_LANES):
-        own = load(bins, at, RANK_LANES)
-        rank = where(own > 0, 1, filled(own, 0))
+    # With a second copy after the first, a load shifted by whole rows pairs each lane with every other row's bin.
+    for at in range(0, size, _RANK_LANES):
+        store(bins, size + at, load(bins, at, _RANK_LANES))
+    for at in range(0, size, _RANK_LANES):
+        current = load(bins, at, _RANK_LANES)
+        rank = where(current > 0, 1, filled(current, 0))
         for other in range(at + width, at + size, width):
-            rank = where(load(bins, other, RANK_LANES) < own, rank + 1, rank)
+            rank = where(load(bins, other, _RANK_LANES) < current, rank + 1, rank)
         store(ranks, at, rank)
 
 
 @inner
 def search_small_node(
-    space: Workspace, columns: Array, settings: Settings, rules: Rules, index: int, least_rows: Array,
+    space: Workspace, columns: Array, settings: Settings, rules: Rules, index: int, min_left: Array,
     first: int, stop: int, worker: int, workers: int,
 ) -> None:  # fmt: skip
-    """Propose the node's best split on these groups of features."""
+    """Write the node's best split on the groups `first` to `stop` to `space.splits`."""
     node, split, group_bins = space.nodes[worker, index], space.splits[worker, index], space.group_bins
     scratch, ranks, cells = space.histograms[worker], space.ranks[worker], space.small_cells[worker]
     rows, count = space.small_rows[worker, : node.tally & rules.count_mask], 0
@@ -65,13 +58,13 @@ def search_small_node(
             clear(scratch, group - first, count + 2 if ranked else group_bins[group])
         panel, features = space.panels[first // PANEL_GROUPS], min(last * GROUP, settings.features) - first * GROUP
         if ranked:
-            _rank(panel, rows, ranks[0], ranks[1])
-            accumulate(scratch, ranks[1], first * GROUP % PANEL, features, space.counting[:count], cells, False)
+            _rank_bins(panel, rows, ranks[0], ranks[1])
+            accumulate(scratch, ranks[1], first * GROUP % PANEL, features, space.rank_rows[:count], cells, False)
         else:
             accumulate(scratch, panel, first * GROUP % PANEL, features, rows, space.cells, False)
         for group in range(first, last):
             histogram, bins = scratch[(group - first) * GROUP_SIZE :], count + 1 if ranked else group_bins[group]
-            search_group(histogram, group, bins, node, settings, rules, least_rows, space.directions, split)
+            search_group(histogram, group, bins, node, settings, rules, min_left, space.directions, split)
         first = last
 
     if split.score > 0.0:  # the threshold may be a rank: find the bin that has as many rows to its left

@@ -1,6 +1,6 @@
-"""Sparse features, such as one-hot or mostly missing ones, have most rows in one usual bin.
+"""Sparse features, such as one-hot or mostly missing ones, have most rows in one bin: the default bin.
 
-Each row lists the histogram cells of its other bins, and only those are added up. The usual bin gets what is left.
+Each row lists the cells of its non-default bins, and only those are added up. The default bin gets the remainder.
 """
 
 from typing import Any
@@ -15,27 +15,27 @@ from gbmtune.engine.kernels.simd import bits_of, filled, lane, load, lowest_bit,
 
 
 @inline
-def _place(feature: int, bin_: int) -> int:
+def _cell_index(feature: int, bin_: int) -> int:
     return feature // GROUP * GROUP_SIZE + bin_ * BIN_SIZE + feature % GROUP * 2
 
 
 @kernel
-def list_unusual(columns: Array, usual: Array, ends: Array, places: Array, start: int, stop: int) -> None:
-    """For each unusual bin of these rows, write its place at places[ends[row]], if there is room, and step that on."""
-    first = len(columns) - len(usual)
+def list_nondefault(columns: Array, defaults: Array, ends: Array, places: Array, start: int, stop: int) -> None:
+    """Advance ends[row] for each non-default bin. Unless `places` is empty, first write the bin's cell there."""
+    first = len(columns) - len(defaults)
     for tile in range(start, stop, TILE):
-        own = ends[tile : min(stop, tile + TILE)]
+        tile_ends = ends[tile : min(stop, tile + TILE)]
         for feature in range(first, len(columns)):
             bins = columns[feature, tile:]
-            for at in range(0, len(own), STEP):
-                unusual = ~bits_of(load(bins, at, STEP) == usual[feature - first])
-                unusual &= np.uint64((1 << min(STEP, len(own) - at)) - 1)
-                while unusual:
-                    row = at + lowest_bit(unusual)
+            for at in range(0, len(tile_ends), STEP):
+                nondefault = ~bits_of(load(bins, at, STEP) == defaults[feature - first])
+                nondefault &= np.uint64((1 << min(STEP, len(tile_ends) - at)) - 1)
+                while nondefault:
+                    row = at + lowest_bit(nondefault)
                     if len(places):
-                        places[own[row]] = _place(feature, bins[row])
-                    own[row] += 1
-                    unusual &= unusual - np.uint64(1)
+                        places[tile_ends[row]] = _cell_index(feature, bins[row])
+                    tile_ends[row] += 1
+                    nondefault &= nondefault - np.uint64(1)
 
 
 @inner
@@ -43,10 +43,10 @@ def accumulate_sparse(histogram: Array, sparse: Sparse, rows: Array, cells: Arra
     starts, places, last = sparse.starts, sparse.places, len(rows) - 1
     for k in range(len(rows)):
         prefetch(starts, np.uint64(rows[np.uint64(min(k + AHEAD, last))]))
-        coming = np.uint64(rows[np.uint64(min(k + AHEAD // 2, last))])
-        prefetch(places, starts[coming])
-        prefetch(places, starts[coming] + np.uint64(16))
-        prefetch(cells, coming * np.uint64(2))
+        ahead = np.uint64(rows[np.uint64(min(k + AHEAD // 2, last))])
+        prefetch(places, starts[ahead])
+        prefetch(places, starts[ahead] + np.uint64(16))
+        prefetch(cells, ahead * np.uint64(2))
         row = np.uint64(rows[k])
         cell = reinterpret(load(cells, row * np.uint64(2), 2), np.int64)
         for at in range(starts[row], starts[row + np.uint64(1)]):
@@ -54,12 +54,13 @@ def accumulate_sparse(histogram: Array, sparse: Sparse, rows: Array, cells: Arra
 
 
 @inner
-def fill_usual_bins(histogram: Array, sparse: Sparse, group: int, bins: int, node: Any) -> None:
-    """Make each of the group's features add up to the node's sums."""
+def fill_default_bins(histogram: Array, sparse: Sparse, group: int, bins: int, node: Any) -> None:
+    """Set each default bin to the node's sums minus the feature's other bins."""
     sums = filled(load(histogram, 0, BIN_SIZE), 0)
     for bin_ in range(bins):
         sums = sums + load(histogram, group * GROUP_SIZE + bin_ * BIN_SIZE, BIN_SIZE)
-    for feature in range(max(group * GROUP, sparse.first), min((group + 1) * GROUP, sparse.first + len(sparse.usual))):
-        at = _place(feature, sparse.usual[feature - sparse.first])
+    end = sparse.first + len(sparse.defaults)
+    for feature in range(max(group * GROUP, sparse.first), min((group + 1) * GROUP, end)):
+        at = _cell_index(feature, sparse.defaults[feature - sparse.first])
         histogram[at] = node.tally - lane(sums, feature % GROUP * 2)
         histogram[at + 1] = node.gradient - lane(sums, feature % GROUP * 2 + 1)

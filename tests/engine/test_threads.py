@@ -17,14 +17,14 @@ def test_a_team_starts_small_and_leaves_ever_more_to_one_thread_when_starved(mon
     )
 
     def run(seconds):
-        def step(work, worker, workers):
+        def task(work, worker, workers):
             if worker == 0:
                 clock.now += seconds  # which no thread spent on a core
                 calls.append((work, workers))
 
-        own.run(step)
+        team.run(task)
 
-    with closing(threads.Team(2, np.zeros(SIGNALS, np.int64))) as own:
+    with closing(threads.Team(2, np.zeros(SIGNALS, np.int64))) as team:
         for seconds in [0] * 5 + [100] * 8:
             run(seconds)
     work, workers = zip(*calls, strict=True)
