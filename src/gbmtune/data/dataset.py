@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from gbmtune.arrays import Array
-from gbmtune.data.columns import Column
 from gbmtune.data.io.sources import as_series, check_length
+from gbmtune.data.kinds.number import Number
 from gbmtune.data.names import find_columns
-from gbmtune.data.parse.text import as_text, missing_words, na_is_level
+from gbmtune.data.parse.coded import uncoded
+from gbmtune.data.parse.text import as_text, missing_words
 from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
@@ -89,7 +90,7 @@ def dataset_for(
 def group_codes(groups: pl.Series) -> Array:
     """A code from 0 for each row's group. A row without a group forms a group by itself."""
     text = as_text(groups).str.strip_chars()
-    text = text.replace(list(missing_words(na_is_level(text.drop_nulls().unique()))), None)
+    text = text.replace(list(missing_words(text.drop_nulls().unique())), None)
     codes = text.rank("dense").fill_null(0).to_numpy().astype(np.int64) - 1
     alone = codes < 0
     codes[alone] = codes.max(initial=-1) + 1 + np.arange(alone.sum())
@@ -101,7 +102,7 @@ def parse_weights(source: Any, rows: int, reading: ReadState) -> Array | None:
         return None
     values = source if isinstance(source, pl.Series) else as_series("weight", source)
     check_length(values, rows, "weight")
-    return Column(values.name, "number").parse(values, reading).cast(pl.Float64).to_numpy()
+    return uncoded(Number(values.name).parse(values, reading)).cast(pl.Float64).to_numpy()
 
 
 def usable_rows(target: Target, y: Array, weights: Array | None) -> Array:

@@ -7,14 +7,16 @@ import numpy as np
 import polars as pl
 
 from gbmtune.arrays import Array
-from gbmtune.data.columns import Column, infer_column, recognise
+from gbmtune.data.columns import Column
 from gbmtune.data.dataset import Dataset, group_codes, parse_weights, usable_rows, without_unusable_rows
 from gbmtune.data.io.sources import as_array, as_floats, as_series, check_length
-from gbmtune.data.names import find_columns, positional_names
-from gbmtune.data.parse.coded import Values, height_of, uncoded
-from gbmtune.data.parse.text import as_coded
+from gbmtune.data.kinds import KINDS, detect_kind
+from gbmtune.data.kinds.ignore import Ignored
+from gbmtune.data.kinds.number import Number
+from gbmtune.data.names import find_columns, listed, positional_names
+from gbmtune.data.parse.coded import Values, uncoded
 from gbmtune.data.read_options import ReadState
-from gbmtune.data.roles import Roles
+from gbmtune.data.roles import Kind, Roles
 from gbmtune.data.schema import Schema
 from gbmtune.data.table import filled_columns
 from gbmtune.data.target import learn_target
@@ -28,15 +30,15 @@ def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) ->
     has_roles = roles.drop or roles.kinds or len(roles.named_columns) > 1
     if labels is not None and not has_roles and (matrix := as_floats(array)) is not None:
         check_length(labels, len(matrix), "target")
-        schema = Schema(tuple(Column(name, "number") for name in positional_names(matrix.shape[1])), positional=True)
+        schema = Schema(tuple(map(Number, positional_names(matrix.shape[1]))), positional=True)
         target, encoded = learn_target(labels, roles, reading, verbatim=True)
         dataset = Dataset(schema, target, matrix, encoded, parse_weights(weights, len(matrix), reading))
         dataset = without_unusable_rows(dataset)
     else:
         table = filled_columns(rows if array is None else array, reading, roles.named_columns)
-        if labels is not None:
-            check_length(labels, height_of(table), "target")
         roles = match_roles(roles, table, has_target=labels is None)
+        if labels is not None:
+            check_length(labels, len(next(iter(table.values()))), "target")
         dataset = infer_dataset(table, roles, reading, labels, weights, positional=array is not None)
     reading.warn()
     return dataset
@@ -44,7 +46,7 @@ def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) ->
 
 def match_roles(roles: Roles, table: dict[str, Values], has_target: bool = True) -> Roles:
     """The roles, with each column's name spelled as the table spells it."""
-    if not height_of(table):
+    if not any(map(len, table.values())):
         raise InputError("The table has no rows." if table else "The table has no columns.")
 
     def find(names: Any, what: str) -> list[str]:
@@ -81,10 +83,10 @@ def infer_dataset(
     columns = []
     for name, raw in table.items():
         if name not in not_inputs:
-            column, table[name] = infer_column(raw, reading, roles.kinds.get(name))
+            column, table[name] = _input_column(raw, reading, roles.kinds.get(name))
             columns.append(column)
         elif name in (roles.weight, roles.time):
-            _, table[name] = infer_column(raw, reading, "number" if name == roles.weight else roles.kinds.get(name))
+            _, table[name] = _input_column(raw, reading, "number" if name == roles.weight else roles.kinds.get(name))
     weights = uncoded(table[roles.weight]) if weights is None and roles.weight else weights
     weights = parse_weights(weights, len(y), reading)
 
@@ -97,16 +99,32 @@ def infer_dataset(
         for name, parsed in table.items():
             table[name] = parsed.filter(mask)
     reading.table = None  # a file's text takes more memory than the matrix
-    table |= {column.name: as_coded(table[column.name]) for column in columns if column.kind == "category"}
-    schema = Schema(tuple(c if c.kind == "ignore" else c.fitted(table[c.name]) for c in columns), positional)
+    schema = Schema(tuple(column.fitted(table[column.name]) for column in columns), positional)
     matrix = schema.matrix((table[column.name] for column in schema.inputs), len(y))
     groups = None if roles.group is None else group_codes(uncoded(table[roles.group]))
     order = None if roles.time is None else _time_ranks(uncoded(table[roles.time]))
     return Dataset(schema, target, matrix, y, weights, groups, order)
 
 
+def _input_column(values: Values, reading: ReadState, asked: Kind | None = None) -> tuple[Column, Values]:
+    """An input and its parsed values: of the kind asked for or else detected, and ignored if it is of no use."""
+    if asked == Ignored.kind:
+        return Ignored(values.name), values
+    column, parsed, strays = detect_kind(values, reading, asked)
+    if asked and column.kind != asked:
+        column, values = KINDS[asked](values.name), uncoded(values)
+        parsed = uncoded(column.parse(values, reading))
+        if values.count() and not parsed.count():
+            found = listed(values.drop_nulls()[:3].to_list())
+            raise InputError(f"Column {values.name!r} is to be a {asked}, but holds {found}.")
+    else:
+        column.note_strays(strays, reading)
+    reason = "" if asked else column.reason or column.why_useless(parsed)
+    return Ignored(values.name, reason) if reason else column, parsed
+
+
 def _time_ranks(times: pl.Series) -> Array:
-    column, parsed, _ = recognise(times.cast(pl.String) if times.dtype == pl.Enum else times, ReadState(), "number")
+    column, parsed, _ = detect_kind(times.cast(pl.String) if times.dtype == pl.Enum else times, ReadState(), "number")
     times = uncoded(parsed)
     if column.kind not in ("number", "date", "time"):
         raise InputError(f"The time column {times.name!r} must hold dates or numbers, but holds {times[0]!r}.")

@@ -5,7 +5,6 @@ import psutil
 from gbmtune.errors import InputError
 
 MOST_COLUMNS = 50_000
-MOST_CLASSES = 1000
 
 
 def check_width(columns: int) -> None:

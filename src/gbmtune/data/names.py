@@ -58,8 +58,8 @@ def find_columns(wanted: Sequence[str], present: Sequence[str], what: str, other
         return list(wanted)
     spare: dict[str, list[str]] = {}
     for name in exact.difference(wanted, others):
-        spare.setdefault(_loose(name), []).append(name)
-    found = [[name] if name in exact else spare.pop(_loose(name), []) for name in wanted]
+        spare.setdefault(_name_key(name), []).append(name)
+    found = [[name] if name in exact else spare.pop(_name_key(name), []) for name in wanted]
     absent = [name for name, candidates in zip(wanted, found, strict=True) if len(candidates) != 1]
     if absent:
         hint = did_you_mean(absent[0], exact.difference(wanted, others)) or f" Its columns are {listed(present, 30)}."
@@ -73,5 +73,5 @@ def listed(values: Sequence[object], most: int = 5) -> str:
     return f"{shown} and {len(values) - most:,} more" if len(values) > most else shown
 
 
-def _loose(name: str) -> str:
+def _name_key(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())

@@ -4,7 +4,7 @@ import codecs
 import warnings
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from gbmtune.errors import InputError
 
@@ -26,7 +26,7 @@ class DataWarning(UserWarning):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Settles what a file leaves open. None means that the file decides."""
+    """How to read a file. None means that the option is detected."""
 
     separator: str | None = None
     encoding: str | None = None
@@ -44,12 +44,7 @@ class ReadOptions:
             raise InputError(f"The separator is {self.separator!r}, but it must be one ASCII character or 'tab'.")
         if self.header_row is not None and self.header_row < 0:
             raise InputError(f"The header row is {self.header_row}, but rows count from 1 (0 means no header).")
-        choices: dict[str, Any] = {
-            "decimal": DecimalMark,
-            "date_order": DateOrder,
-            "ragged": Ragged,
-            "duplicate_names": Duplicates,
-        }
+        choices = {"decimal": DecimalMark, "date_order": DateOrder, "ragged": Ragged, "duplicate_names": Duplicates}
         for name, literal in choices.items():
             value = getattr(self, name)
             if value != getattr(ReadOptions, name) and value not in get_args(literal):
@@ -65,7 +60,7 @@ class ReadState:
     """One pass over one source, shared by its columns and its batches."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
-    table: "pl.DataFrame | None" = None  # the raw rows at hand: one column's notation may settle another's
+    table: "pl.DataFrame | None" = None  # the raw rows at hand: one column may show how another writes its numbers
     untyped: bool = False  # the format holds only text, so "1" may well be a number
     separator: str | None = None
     decimal_marks: set[str] | None = None  # those that some value proves; None until a column asks

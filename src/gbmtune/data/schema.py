@@ -1,6 +1,6 @@
 """The schema that a model stores: what each input column is, and how rows become a matrix of features."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -11,12 +11,15 @@ from pydantic import TypeAdapter
 
 from gbmtune.data.columns import Column
 from gbmtune.data.io.sources import as_array, as_floats, is_pandas_category, is_pandas_frame, pandas_category, raw_table
+from gbmtune.data.kinds import KINDS
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
-from gbmtune.data.parse.coded import Coded, Values, uncoded
-from gbmtune.data.parse.dates import PARTS
+from gbmtune.data.parse.coded import Values
 from gbmtune.data.read_options import ReadState
 from gbmtune.errors import InputError
+
+# Converts a dataclass to and from plain JSON values, and checks the types of its fields.
+validator: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Feature(NamedTuple):
@@ -33,15 +36,11 @@ class Schema:
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
         """The columns that a prediction needs."""
-        return tuple(column for column in self.columns if column.kind != "ignore")
+        return tuple(column for column in self.columns if column.feature_names)
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
-        return tuple(
-            Feature(f"{column.name} ({part})" if part else column.name, column.name, len(column.levels))
-            for column in self.inputs
-            for part in column.parts or ("",)
-        )
+        return tuple(Feature(name, c.name, len(c.levels)) for c in self.inputs for name in c.feature_names)
 
     @cached_property
     def features_of(self) -> dict[str, list[int]]:
@@ -54,7 +53,7 @@ class Schema:
     @cached_property
     def _plain_width(self) -> int:
         """The width of an array of numbers that is its own encoding, or -1."""
-        return len(self.inputs) if all(map(_is_plain, self.inputs)) else -1
+        return len(self.inputs) if all("f" in column.plain_dtypes for column in self.inputs) else -1
 
     def encode(self, source: Any) -> np.ndarray:
         """Raw rows as a float matrix [rows, features], where NaN is missing. It may be the caller's own array."""
@@ -74,13 +73,12 @@ class Schema:
     def _encode_typed_pandas(self, frame: Any) -> np.ndarray | None:
         """Skip polars where every input is already numbers, booleans or a category: it costs time for each column."""
         places = dict(zip(frame.columns.tolist(), enumerate(frame.dtypes.tolist()), strict=True))
-        numbers, categories = {}, {}  # each feature's place in the frame
+        numbers, categories = {}, {}  # by feature: its place in the frame, or its column
         for feature, column in enumerate(self.inputs):
             place, dtype = places.get(column.name, (None, None))
-            kinds = "biuf" if _is_plain(column) else "b" if column.kind == "boolean" else ""
-            if isinstance(dtype, np.dtype) and dtype.kind in kinds:
+            if isinstance(dtype, np.dtype) and dtype.kind in column.plain_dtypes:
                 numbers[feature] = place
-            elif column.kind == "category" and is_pandas_category(dtype):
+            elif column.levels and is_pandas_category(dtype):
                 categories[feature] = column
             else:
                 return None
@@ -89,7 +87,7 @@ class Schema:
         matrix = np.empty((len(self.inputs), len(frame)))
         matrix[list(numbers)] = frame.take(list(numbers.values()), axis=1).to_numpy(np.float64).T
         for feature, column in categories.items():
-            matrix[feature] = column.codes.of(pandas_category(column.name, frame[column.name].values))
+            (matrix[feature],) = column.encode(pandas_category(column.name, frame[column.name].values))
         return matrix.T
 
     def raw(self, source: Any, reading: ReadState, also: tuple[str, ...] = ()) -> pl.DataFrame:
@@ -109,12 +107,7 @@ class Schema:
         """The values of each input column, read as its kind."""
         given = table.to_dict() if isinstance(table, pl.DataFrame) else table
         names = find_columns([c.name for c in self.inputs], list(given), "the model needs it", self.names)
-        return [
-            given[name]
-            if c.kind == "category" and isinstance(given[name], Coded)
-            else c.parse(uncoded(given[name]), reading)
-            for c, name in zip(self.inputs, names, strict=True)
-        ]
+        return [column.parse(given[name], reading) for column, name in zip(self.inputs, names, strict=True)]
 
     def matrix(self, parsed: Iterable[Values], height: int) -> np.ndarray:
         check_memory(8 * height * len(self.features), f"A table of {height:,} rows and {len(self.features):,} features")
@@ -131,38 +124,25 @@ class Schema:
     def describe(self) -> list[str]:
         """One line for each kind of column."""
         groups: dict[str, list[str]] = {}
-        for column in sorted(self.columns, key=lambda column: column.kind == "ignore"):
-            heading = f"Left out ({column.reason})" if column.kind == "ignore" else f"{column.kind.title()} columns"
+        for column in sorted(self.columns, key=lambda column: bool(column.reason)):
+            heading = f"Left out ({column.reason})" if column.reason else f"{column.kind.title()} columns"
             groups.setdefault(heading, []).append(column.name)
         return [f"{heading}: {listed(names, 12)}" for heading, names in groups.items()]
 
     def to_dict(self) -> dict[str, Any]:
-        return _validator().dump_python(self, mode="json", exclude_defaults=True)
+        columns = [
+            {"kind": column.kind} | validator(type(column)).dump_python(column, mode="json", exclude_defaults=True)
+            for column in self.columns
+        ]
+        return {"columns": columns} | ({"positional": True} if self.positional else {})
 
     @staticmethod
     def from_dict(stored: Any) -> "Schema":
         """The inverse of to_dict; raises ValueError for anything that to_dict cannot have written."""
-        schema = _validator().validate_python(stored)
-        if len(schema.names) != len(schema.columns):
-            raise ValueError("two columns have one name")
-        for column in schema.columns:
-            sound = (
-                bool(column.parts) == (column.kind == "date")
-                and PARTS.keys() >= set(column.parts)
-                and (not column.levels or column.kind == "category")
-                and len(set(column.levels)) == len(column.levels)
-                and (not column.ranks or (column.kind == "number" and max(map(abs, column.ranks)) < 2**127))
-                and list(column.ranks) == sorted(column.ranks)
-            )
-            if not sound:
-                raise ValueError(f"column {column.name!r} contradicts its kind")
+        if unknown := {column["kind"] for column in stored["columns"]} - KINDS.keys():
+            raise ValueError(f"a column has the unknown kind {unknown.pop()!r}")
+        columns = tuple(validator(KINDS[column["kind"]]).validate_python(column) for column in stored["columns"])
+        schema = Schema(columns, bool(stored.get("positional")))
+        if len(schema.names) != len(columns) or any(bool(c.reason) == bool(c.feature_names) for c in columns):
+            raise ValueError("two columns have one name, or one lacks the features of its kind")
         return schema
-
-
-def _is_plain(column: Column) -> bool:
-    return column.kind == "number" and not column.ranks
-
-
-@cache
-def _validator() -> TypeAdapter[Schema]:
-    return TypeAdapter(Schema)

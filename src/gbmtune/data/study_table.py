@@ -10,9 +10,9 @@ import polars as pl
 
 from gbmtune.arrays import Array
 from gbmtune.data.checks import study_warnings
-from gbmtune.data.columns import Column
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.inference import infer_dataset, match_roles
+from gbmtune.data.kinds.category import Category
 from gbmtune.data.parse.coded import Values, as_frame
 from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.roles import Roles
@@ -48,7 +48,7 @@ def _fingerprint(table: dict[str, Values], roles: Roles, data: Dataset) -> str:
     """Polars' own hashes change between its versions, so the values are hashed as plain bytes."""
     digest = hashlib.sha256(json.dumps([roles.target, data.target.labels]).encode())
     digest.update(_as_bytes(data.y))
-    others = (Column(name, "category").fitted(table[name]) for name in roles.named_columns[1:])
+    others = (Category(name).fitted(table[name]) for name in roles.named_columns[1:])
     for column in [*data.schema.inputs, *others]:
         digest.update(json.dumps([column.name, column.kind, column.levels, column.ranks]).encode())
         digest.update(_as_bytes(column.encode(table[column.name])[0]))  # a date's first part determines the others

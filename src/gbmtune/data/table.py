@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gbmtune.data.columns import recognise
-from gbmtune.data.io.files import read_batches
+from gbmtune.data.io.formats import read_batches
 from gbmtune.data.io.header import is_empty
 from gbmtune.data.io.sources import as_series, check_length, is_pandas_frame, pandas_columns, raw_table
+from gbmtune.data.kinds import detect_kind
 from gbmtune.data.names import UNNAMED, find_columns, safe_name, unused_name
 from gbmtune.data.parse.coded import Coded, Values
-from gbmtune.data.parse.text import as_coded, as_text, is_true_false, missing_words, na_is_level, tidy
+from gbmtune.data.parse.text import as_coded, as_text, is_true_false, missing_words, tidy
 from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.schema import Schema
 from gbmtune.errors import InputError, unknown_option
@@ -75,19 +75,19 @@ def with_target(
 
 
 def _typed(text: pl.Series, reading: ReadState) -> pl.Series:
-    column, recognised, strays = recognise(text, reading)
-    parsed = text if isinstance(recognised, Coded) else recognised
+    column, detected, strays = detect_kind(text, reading)
+    parsed = text if isinstance(detected, Coded) else detected
     if len(strays):
         return as_text(parsed).fill_null(text.set(~text.is_in(strays.implode()).fill_null(False), None))
     if column.kind == "number":
         return parsed
     if column.kind == "date":
         return parsed.cast(pl.Date) if (parsed == parsed.dt.truncate("1d")).all() else parsed
-    spellings = as_coded(recognised if column.kind == "category" else text).spellings
+    spellings = as_coded(detected if column.kind == "category" else text).spellings
     if column.kind == "boolean" and is_true_false(spellings):
         return parsed  # yes and no stay words: they may be labels, which must come back as written
     tidied = {spelling: tidy(spelling) for spelling in spellings if spelling}
-    missing = missing_words(na_is_level(spellings) or set(tidied.values()) == {"NA"})
+    missing = set() if set(tidied.values()) == {"NA"} else missing_words(spellings)
     changes = {old: None if new in missing else new for old, new in tidied.items() if new != old or new in missing}
     return text.replace({"": None} | changes)
 

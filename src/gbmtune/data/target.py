@@ -2,33 +2,26 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
-from pydantic import TypeAdapter
 
-from gbmtune.data.columns import Column, note_strays, recognise
-from gbmtune.data.limits import MOST_CLASSES
+from gbmtune.data.columns import is_flat
+from gbmtune.data.kinds import detect_kind
+from gbmtune.data.kinds.boolean import Boolean
+from gbmtune.data.kinds.number import Number
 from gbmtune.data.names import listed
-from gbmtune.data.parse.coded import Coded
+from gbmtune.data.parse.coded import Coded, uncoded
 from gbmtune.data.parse.numbers import Notation
-from gbmtune.data.parse.text import (
-    MISSING_TEXT,
-    LevelCodes,
-    as_coded,
-    as_text,
-    find_levels,
-    is_true_false,
-    missing_words,
-    na_is_level,
-    tidy,
-)
+from gbmtune.data.parse.text import MISSING_TEXT, LevelCodes, as_coded, as_text, find_levels, is_true_false, tidy
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Label, Roles, Task
+from gbmtune.data.schema import validator
 from gbmtune.errors import InputError
 
+MOST_CLASSES = 1000
 _QUICK = (pl.Int8, pl.Int32, pl.Int64, pl.Float32, pl.Float64)  # labels of these types need not pass through text
 
 
@@ -52,8 +45,9 @@ class Target:
         """Float64 numbers or class indices; NaN where the row has no target."""
         if self.labels and (isinstance(self.labels[0], str) or values.dtype != pl.String):
             return self._class_indices(values)
-        kind: Any = "boolean" if self.labels and isinstance(self.labels[0], bool) else "number"
-        parsed = Column(self.name, kind, notation=self.notation).parse(values, reading)
+        is_boolean = self.labels and isinstance(self.labels[0], bool)
+        column = Boolean(self.name) if is_boolean else Number(self.name, notation=self.notation)
+        parsed = uncoded(column.parse(values, reading))
         if self.labels:
             return self._class_indices(parsed)
         y = parsed.cast(pl.Float64).to_numpy()
@@ -79,7 +73,7 @@ class Target:
 
     @cached_property
     def _codes(self) -> LevelCodes:
-        return LevelCodes(_as_levels(self.labels))
+        return LevelCodes([v if isinstance(v, str) else str(v).lower().removesuffix(".0") for v in self.labels])
 
     def index_of(self, label: Label) -> int | None:
         """The class that a user means, whichever type a flag, YAML or JSON has given its label."""
@@ -93,12 +87,12 @@ class Target:
         return f"Target {self.name!r}: {len(self.labels)} classes ({listed(self.labels)}){positive}"
 
     def to_dict(self) -> dict[str, Any]:
-        return _validator().dump_python(self, mode="json")
+        return validator(Target).dump_python(self, mode="json")
 
     @staticmethod
     def from_dict(stored: Any) -> "Target":
         """The inverse of to_dict; raises ValueError for anything that to_dict cannot have written."""
-        target = _validator().validate_python(stored)
+        target = validator(Target).validate_python(stored)
         count = len(target.labels)
         if count == 1 or len(set(target.labels)) != count or len(set(target.spellings)) != count:
             raise ValueError("the target's labels are not distinct classes")
@@ -112,12 +106,12 @@ def learn_target(
 ) -> tuple[Target, np.ndarray]:
     """The target that these values make, and their encoding. With `verbatim`, every distinct text is a class."""
     name, dtype = values.name, values.dtype
-    if dtype.is_nested() or isinstance(dtype, pl.Date | pl.Datetime | pl.Time | pl.Object | pl.Binary):
+    if not is_flat(values) or isinstance(dtype, pl.Date | pl.Datetime | pl.Time):
         raise InputError(f"The target {name!r} must hold numbers or labels, but holds {dtype}.")
     if roles.task == "regression" and isinstance(dtype, pl.Enum | pl.Categorical):
         values = values.cast(pl.String)
-    column, recognised, strays = recognise(values, reading, "number" if roles.task == "regression" else None)
-    parsed = values if isinstance(recognised, Coded) else recognised
+    column, detected, strays = detect_kind(values, reading, "number" if roles.task == "regression" else None)
+    parsed, notation = values if isinstance(detected, Coded) else detected, getattr(column, "notation", None)
     if not parsed.count() or (parsed.dtype.is_float() and np.isnan(parsed.to_numpy()).all()):
         raise InputError(f"The target {name!r} has no values.")
     if roles.task == "regression" and column.kind not in ("number", "boolean"):
@@ -127,40 +121,34 @@ def learn_target(
     if roles.task == "regression" or (roles.task is None and column.kind == "number" and not _two_valued(parsed)):
         if roles.positive is not None:
             raise InputError(f"A positive class is given, but {name!r} is a regression target.")
-        note_strays(strays, "number", reading)
-        target = Target(name, notation=column.notation)
+        column.note_strays(strays, reading)
+        target = Target(name, notation=notation)
         return target, target.encode(parsed, reading)
 
-    # A file cannot tell 1 from "1", so its numbers and booleans become such. Any other text is the label itself.
+    # A text file cannot tell 1 from "1", so there labels that all read as numbers or booleans get that type.
     is_text = isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
     is_value = column.kind == "number" or (
         is_text and column.kind == "boolean" and is_true_false(as_coded(values).spellings)
     )
-    if is_text and not (reading.untyped and is_value and strays.is_empty()):
-        parsed = values
-        _check_count(name, values.n_unique() - values.has_nulls())
-        labels: list[Any] = _text_labels(values, reading, verbatim)
-        spellings = labels
+    keeps_text = is_text and not (reading.untyped and is_value and strays.is_empty())
+    parsed = values if keeps_text else parsed
+    if (distinct := parsed.unique()).count() > MOST_CLASSES:
+        raise InputError(
+            f"The target {name!r} has {distinct.count():,} different values, but the limit is {MOST_CLASSES:,} "
+            "classes. If they are numbers, pass --task regression."
+        )
+    if keeps_text:
+        labels = spellings = _text_labels(values, reading, verbatim)
     else:
-        distinct = parsed.unique()
-        _check_count(name, distinct.count())
         labels = sorted({label or type(label)() for label in distinct if label is not None and label == label})
         spellings = [str(label) for label in labels]
         if is_text:
             spellings = [values[(parsed == label).arg_max()].strip() for label in labels]
     if len(labels) < 2:
         raise InputError(f"The target {name!r} has only one class ({listed(labels)}), so there is nothing to learn.")
-    target = Target(name, tuple(labels), tuple(spellings), notation=column.notation)
+    target = Target(name, tuple(labels), tuple(spellings), notation=notation)
     y = target.encode(parsed, reading)
     return replace(target, positive=_positive(target, y, roles.positive)), y
-
-
-def _check_count(name: str, classes: int) -> None:
-    if classes > MOST_CLASSES:
-        raise InputError(
-            f"The target {name!r} has {classes:,} different values, but the limit is {MOST_CLASSES:,} classes. "
-            "If they are numbers, pass --task regression."
-        )
 
 
 def _two_valued(numbers: pl.Series) -> bool:
@@ -170,20 +158,16 @@ def _two_valued(numbers: pl.Series) -> bool:
     return distinct(numbers.head(100)) <= 2 and distinct(numbers) == 2
 
 
-def _text_labels(values: pl.Series, reading: ReadState, verbatim: bool) -> list[str]:
+def _text_labels(values: pl.Series, reading: ReadState, verbatim: bool) -> list[Any]:
     counts = as_coded(values).spellings
     if verbatim:
         return sorted(as_text(values).drop_nulls().unique())
-    levels = find_levels(counts, missing_words(na_is_level(counts)))
+    levels = find_levels(counts)
     if reading.untyped:
         return levels
     # A frame's labels come back with their spaces, so that they equal the user's own column.
     commonest = {tidy(spelling): spelling for spelling, _ in reversed(Counter(counts).most_common())}
     return sorted(commonest[level] for level in levels)
-
-
-def _as_levels(labels: tuple[Label, ...]) -> list[str]:
-    return [label if isinstance(label, str) else str(label).lower().removesuffix(".0") for label in labels]
 
 
 def _positive(target: Target, y: np.ndarray, asked: Label | None) -> int | None:
@@ -194,8 +178,3 @@ def _positive(target: Target, y: np.ndarray, asked: Label | None) -> int | None:
     if (index := target.index_of(asked)) is None:
         raise InputError(f"The positive class is {asked!r}, but the classes are {listed(target.labels)}.")
     return index
-
-
-@cache
-def _validator() -> TypeAdapter[Target]:
-    return TypeAdapter(Target)

@@ -42,9 +42,9 @@ def text_blocks(stream: IO[bytes], reading: ReadState) -> Iterator[bytes]:
         end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
         block, rest = block[:end], block[end:]
         if block:
-            yield _plain(block)
+            yield _with_plain_line_ends(block)
     if rest:
-        yield _plain(rest + b"\n")
+        yield _with_plain_line_ends(rest + b"\n")
 
 
 def _encoding_of(block: bytes) -> str:
@@ -55,7 +55,7 @@ def _encoding_of(block: bytes) -> str:
     return chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"] or "utf-8"
 
 
-def _plain(block: bytes) -> bytes:
+def _with_plain_line_ends(block: bytes) -> bytes:
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return block.replace(b"\0", b"") if b"\0" in block else block

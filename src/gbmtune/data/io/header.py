@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import polars as pl
 
 from gbmtune.data.names import listed, positional_names, unique_names
-from gbmtune.data.parse.text import MISSING_TEXT, MISSING_VALUE, tidy
+from gbmtune.data.parse.text import MISSING_NUMBER, MISSING_TEXT, tidy
 from gbmtune.data.read_options import ReadState, how_to_set
 from gbmtune.errors import InputError
 
@@ -19,6 +19,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale|итог�
 
 def find_header(head: Sequence[Sequence[str]], reading: ReadState) -> tuple[list[str], int]:
     """The column names, and how many of the first rows stand above the data."""
+    reading.untyped = True
     rows = [[tidy(cell) for cell in row] for row in head]
     filled = [position for position, row in enumerate(rows) if any(row)]
     if not filled:
@@ -69,12 +70,12 @@ def _likeliest_header(rows: Sequence[Sequence[str]], filled: list[int]) -> int:
 
 
 def _is_units(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
-    """Whether a row has no number, but words over several columns that otherwise hold nothing else."""
+    """Whether a row holds no number, and has words above at least two columns of numbers."""
     if any(map(_NUMBER.fullmatch, row)):
         return False
     over_numbers, only_signs = 0, not "".join(row).strip("-%$€£¥")
     for position, cell in enumerate(row):
-        if cell and (only_signs or cell.lower().removeprefix("-") not in (*MISSING_VALUE, "", "inf", "infinity")):
+        if cell and (only_signs or cell.lower().removeprefix("-") not in (*MISSING_NUMBER, "", "inf", "infinity")):
             cells = [other[position] for other in data if position < len(other) and other[position] not in MISSING_TEXT]
             over_numbers += bool(cells) and all(map(_NUMBER.fullmatch, cells))
     return over_numbers >= 2

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gbmtune.data.io.files import read_whole
+from gbmtune.data.io.formats import read_whole
 from gbmtune.data.limits import check_width
 from gbmtune.data.names import positional_names, safe_name, unique_names
 from gbmtune.data.parse.coded import Coded, Values, as_frame, uncoded
@@ -146,7 +146,7 @@ def pandas_category(name: str, categorical: Any) -> Coded:
 
 def _from_objects(name: str, values: list[Any]) -> pl.Series:
     """Values of one type keep it. A mixture becomes text, which the column's kind then reads value by value."""
-    values = [_plain(value) for value in values]
+    values = [_python_value(value) for value in values]
     types = {type(value) for value in values} - {type(None)}
     if types == {float} or types == {str} or types == {bool} or not types:
         return pl.Series(name, values)
@@ -159,7 +159,7 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
     return pl.Series(name, [None if value is None else str(value) for value in values], dtype=pl.String)
 
 
-def _plain(value: Any) -> Any:
+def _python_value(value: Any) -> Any:
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
     return None if type(value).__name__ in ("NAType", "NaTType") or (type(value) is float and value != value) else value

@@ -54,7 +54,10 @@ def _write(batches: Iterator[pl.DataFrame], suffix: str, stream: Any) -> None:
         first = next(batches).to_arrow()
         with pyarrow.parquet.ParquetWriter(stream, first.schema) as writer:
             for table in chain([first], (batch.to_arrow() for batch in batches)):
-                writer.write_table(table if table.schema == first.schema else _like(table, first))
+                try:
+                    writer.write_table(table.cast(first.schema))
+                except (ValueError, NotImplementedError):
+                    raise InputError("A kept column changes its type, which Parquet cannot hold. Write CSV.") from None
         return
     for number, batch in enumerate(batches):
         if suffix in (".jsonl", ".ndjson"):
@@ -62,13 +65,6 @@ def _write(batches: Iterator[pl.DataFrame], suffix: str, stream: Any) -> None:
         else:
             text = _inert_table(batch).write_csv(include_header=not number, separator="\t" if suffix == ".tsv" else ",")
         stream.write(text.encode())
-
-
-def _like(table: Any, first: Any) -> Any:
-    try:
-        return table.cast(first.schema)
-    except (ValueError, NotImplementedError):
-        raise InputError("A kept column changes its type part way, which Parquet cannot hold. Write CSV.") from None
 
 
 def _inert_table(table: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """A column of few distinct texts as a code for each row, so that each text is looked at once."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -23,9 +24,8 @@ class Coded:
             dtype = pl.Enum(text.unique().drop_nulls() if distinct is None else distinct)
             text = text.cast(dtype)
         codes = text.to_physical().cast(pl.Int32)
-        return Coded(
-            text.name, (codes.fill_null(-1) if codes.has_nulls() else codes).to_numpy(), dtype.categories.to_list()
-        )
+        codes = codes.fill_null(-1) if codes.has_nulls() else codes
+        return Coded(text.name, codes.to_numpy(), dtype.categories.to_list())
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -40,11 +40,10 @@ class Coded:
     def spellings(self) -> dict[str, int]:
         """Rows for each text exactly as it is written; missing values count as empty text."""
         missing, *filled = np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=1).tolist()
-        counts: dict[str, int] = {}
+        counts = Counter[str]()
         for text, rows in [*zip(self.texts, filled, strict=False), ("", missing)]:
-            if rows:
-                counts[text] = counts.get(text, 0) + rows
-        return counts
+            counts[text] += rows
+        return +counts  # without the texts that no row has
 
 
 Values = pl.Series | Coded
@@ -52,10 +51,6 @@ Values = pl.Series | Coded
 
 def uncoded(values: Values) -> pl.Series:
     return values.to_enum() if isinstance(values, Coded) else values
-
-
-def height_of(columns: Mapping[str, Values]) -> int:
-    return len(next(iter(columns.values()), ()))
 
 
 def as_frame(columns: Iterable[Values]) -> pl.DataFrame:

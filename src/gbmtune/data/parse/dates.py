@@ -1,6 +1,4 @@
-"""Dates and times of day: reading their usual spellings, and the parts of a date that trees can use."""
-
-from collections.abc import Callable
+"""Dates and times of day in their usual spellings."""
 
 import polars as pl
 
@@ -8,18 +6,7 @@ from gbmtune.data.read_options import DateOrder, ReadState, how_to_set
 from gbmtune.errors import InputError
 
 _MOMENT = pl.Datetime("us")  # in UTC, where the source gave a zone
-_HOUR = 3_600_000_000
-
-PARTS: dict[str, Callable[[pl.Series], pl.Series]] = {
-    "elapsed": lambda moments: moments.to_physical() / (24 * _HOUR),  # days since 1970
-    "year": lambda moments: moments.dt.year(),
-    "month": lambda moments: moments.dt.month(),
-    "day": lambda moments: moments.dt.day(),
-    "day of year": lambda moments: moments.dt.ordinal_day(),
-    "weekday": lambda moments: moments.dt.weekday(),
-    "hour": lambda moments: moments.to_physical() % (24 * _HOUR) / _HOUR,
-    "minute": lambda moments: moments.dt.minute(),
-}
+HOUR = 3_600_000_000  # in microseconds
 
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 _MONTH = rf"({'|'.join(_MONTHS)})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)?\.?"
@@ -63,7 +50,7 @@ def parse_dates(
     spellings = text.drop_nulls().unique(maintain_order=True)
     moments, order = _try_formats(spellings, _ISO), None
     if moments.has_nulls():
-        others, order = _read_any(spellings.filter(moments.is_null()), reading, trained)
+        others, order = _parse_other_spellings(spellings.filter(moments.is_null()), reading, trained)
         moments = moments.scatter(moments.is_null().arg_true(), others)
     return text.replace_strict(spellings, moments, default=None, return_dtype=_MOMENT), order
 
@@ -83,25 +70,21 @@ def parse_times(text: pl.Series) -> pl.Series:
     hours = hour.cast(pl.Int64)
     hours = (hours % 12 + 12 * (half.str.to_uppercase() == "PM").cast(pl.Int64)).fill_null(hours)
     micros = (second.cast(pl.Float64).fill_null(0) * 1e6).round().cast(pl.Int64)
-    return ((hours * 60 + minute.cast(pl.Int64)) * 60_000_000 + micros).alias(text.name) / _HOUR
+    return ((hours * 60 + minute.cast(pl.Int64)) * 60_000_000 + micros).alias(text.name) / HOUR
 
 
-def hours_of(times: pl.Series) -> pl.Series:
-    return times.to_physical() // 1000 / _HOUR
-
-
-def _read_any(
+def _parse_other_spellings(
     spellings: pl.Series, reading: ReadState, trained: DateOrder | None
 ) -> tuple[pl.Series, DateOrder | None]:
     given = reading.options.date_order
-    readings = _readings(spellings, given)
-    earliest, latest = (pl.DataFrame(readings).min_horizontal(), pl.DataFrame(readings).max_horizontal())
-    fitting = _fitting(readings)
+    by_order = _by_order(spellings, given)
+    earliest, latest = (pl.DataFrame(by_order).min_horizontal(), pl.DataFrame(by_order).max_horizontal())
+    fitting = _fitting_orders(by_order)
     doubtful = spellings.filter(earliest != latest)
     if doubtful.is_empty():
-        own = len(fitting) == 1 and spellings.str.to_uppercase().str.contains(_YEAR_LAST).any()
-        return earliest, fitting[0] if own else None
-    if trained:  # other rows may stop a date from being read, but never change what it is read as
+        shows_order = len(fitting) == 1 and spellings.str.to_uppercase().str.contains(_YEAR_LAST).any()
+        return earliest, fitting[0] if shows_order else None
+    if trained:  # a row's prediction must not depend on other rows, so they can only cause an error
         fitting = [order for order in fitting if order == trained]
     elif len(fitting) > 1:
         fitting = [order for order in fitting if order in _table_orders(reading)]
@@ -109,14 +92,14 @@ def _read_any(
         clash = f", and others do not fit the training file's order ({trained})" if trained else ""
         raise InputError(
             f"Column {spellings.name!r} holds {doubtful[0]!r}, which can be more than one date{clash}. "
-            f"Give the order of day, month and year with {how_to_set('date_order', *readings)}."
+            f"Give the order of day, month and year with {how_to_set('date_order', *by_order)}."
         )
     if reading.date_orders is not None:
         reading.date_orders.add(fitting[0])
-    return readings[fitting[0]], fitting[0]
+    return by_order[fitting[0]], fitting[0]
 
 
-def _readings(spellings: pl.Series, given: DateOrder | None) -> dict[DateOrder, pl.Series]:
+def _by_order(spellings: pl.Series, given: DateOrder | None) -> dict[DateOrder, pl.Series]:
     """The moments under each order that the spellings may be in."""
     text = spellings.str.normalize("NFKC").str.strip_chars().str.to_uppercase()
     year_last = text.filter(text.str.contains(_YEAR_LAST))
@@ -155,10 +138,10 @@ def _try_formats(text: pl.Series, formats: list[str]) -> pl.Series:
     return moments
 
 
-def _fitting(readings: dict[DateOrder, pl.Series]) -> list[DateOrder]:
+def _fitting_orders(by_order: dict[DateOrder, pl.Series]) -> list[DateOrder]:
     """The orders that read every value that any order reads."""
-    readable = pl.DataFrame(readings).min_horizontal().count()
-    return [order for order, moments in readings.items() if moments.count() == readable]
+    readable = pl.DataFrame(by_order).min_horizontal().count()
+    return [order for order, moments in by_order.items() if moments.count() == readable]
 
 
 def _table_orders(reading: ReadState) -> set[str]:
@@ -166,6 +149,6 @@ def _table_orders(reading: ReadState) -> set[str]:
         reading.date_orders = set()
         for sample in reading.text_samples(_YEAR_LAST):
             dates = sample.filter(sample.str.contains(_YEAR_LAST))
-            if len(dates) > sample.count() / 2 and len(fitting := _fitting(_readings(dates, None))) == 1:
+            if len(dates) > sample.count() / 2 and len(fitting := _fitting_orders(_by_order(dates, None))) == 1:
                 reading.date_orders.add(fitting[0])
     return reading.date_orders

@@ -55,7 +55,7 @@ def parse_numbers(
         rewritten, notation = _rewrite(spellings, reading, trained, predicting)
         text = text.replace_strict(spellings, rewritten, default=None, return_dtype=pl.String)
         values = text.cast(pl.Float64, strict=False)
-    return _narrow(values, text), notation
+    return _as_integers_if_whole(values, text), notation
 
 
 def _first_cells(text: pl.Series) -> list[str]:
@@ -66,7 +66,7 @@ def has_numbers(text: pl.Series) -> bool:
     return not text.is_empty() and bool(text.str.normalize("NFKC").str.contains(_NUMBER_LIKE).any())
 
 
-def _narrow(values: pl.Series, text: pl.Series) -> pl.Series:
+def _as_integers_if_whole(values: pl.Series, text: pl.Series) -> pl.Series:
     floats = values.to_numpy()  # null is NaN here
     if np.count_nonzero(np.isnan(floats)) > values.null_count():
         values = values.fill_nan(None)
@@ -105,7 +105,7 @@ def _points_are_decimal(reading: ReadState, trained: Notation | None) -> bool:
     if reading.options.decimal:
         return reading.options.decimal == "."
     marks = _table_marks(reading)
-    return "," not in marks and trained in (None, "1,234.5") and bool(marks or _alone(".", reading, trained))
+    return "," not in marks and trained in (None, "1,234.5") and bool(marks or _default_mark(".", reading, trained))
 
 
 def _rewrite(
@@ -120,7 +120,7 @@ def _rewrite(
     comma = bare.str.contains(_FORMS[","]) & ~bare.str.contains(_FORMS["."])
     for sign in ".,":
         these = doubtful & bare.str.contains(sign, literal=True)
-        if these.any() and _settle(spellings.filter(these), sign, proven, reading, trained, predicting) == ",":
+        if these.any() and _decimal_mark(spellings.filter(these), sign, proven, reading, trained, predicting) == ",":
             comma |= these
     point = ~comma & bare.str.contains(_FORMS["."])
     as_comma = bare.str.replace_all(r"[. ']", "").str.replace(",", ".", literal=True)
@@ -136,28 +136,28 @@ def _rewrite(
     return rewritten.str.replace("%$", "e-2"), notation
 
 
-def _settle(
+def _decimal_mark(
     doubtful: pl.Series, sign: str, proven: set[str], reading: ReadState, trained: Notation | None, predicting: bool
 ) -> str:
     """The decimal mark of values such as 1,234."""
     if reading.options.decimal:
         return reading.options.decimal
-    alone = _alone(sign, reading, trained)
+    default = _default_mark(sign, reading, trained)
     if len(proven) == 1:
         (mark,) = proven
-        # In prediction, other rows may stop a value from being read, but never change what it is read as.
-        if not predicting or alone in (None, mark):
+        # A row's prediction must not depend on other rows: where they contradict the default, that is an error.
+        if not predicting or default in (None, mark):
             return mark
-    elif alone and (not proven or alone == sign):
-        return alone
+    elif default and (not proven or default == sign):
+        return default
     raise InputError(
         f"Column {doubtful.name!r} holds {doubtful[0]!r}, where {sign!r} may mark decimals or thousands. "
         f"Name the decimal mark with {how_to_set('decimal', '.', ',')}."
     )
 
 
-def _alone(sign: str, reading: ReadState, trained: Notation | None) -> str | None:
-    """The decimal mark to assume for a doubtful value with no other in sight."""
+def _default_mark(sign: str, reading: ReadState, trained: Notation | None) -> str | None:
+    """The decimal mark of a doubtful value when no other value proves one."""
     if trained:
         return _IMPLIED[trained][sign]
     return None if sign in _IN_DOUBT.get(reading.separator or "", "") else "."

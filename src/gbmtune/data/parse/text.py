@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -16,11 +18,11 @@ MISSING_TEXT = frozenset(
     ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N", *_SPREADSHEET_ERRORS)
 )
 # Among numbers or dates more words can only mean missing, in any letter case.
-MISSING_VALUE = sorted(
+MISSING_NUMBER = sorted(
     {word.lower() for word in MISSING_TEXT} | {"none", "nil", "missing", "n.a.", "(null)", "-", "--", "–", "—", "."}
 )
-_TRUTH_PAIRS = "true/false yes/no t/f y/n 1/0 1.0/0.0 on/off wahr/falsch ja/nein vrai/faux oui/non"
-TRUTH = {word: not side for pair in _TRUTH_PAIRS.split() for side, word in enumerate(pair.split("/"))}
+_BOOLEAN_PAIRS = "true/false yes/no t/f y/n 1/0 1.0/0.0 on/off wahr/falsch ja/nein vrai/faux oui/non"
+_BOOLEANS = {word: not side for pair in _BOOLEAN_PAIRS.split() for side, word in enumerate(pair.split("/"))}
 
 _TYPOGRAPHY = str.maketrans("‘’“”–—−", "''\"\"---")
 _NUMERAL = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?")
@@ -43,7 +45,7 @@ def unreadable(text: pl.Series, values: pl.Series) -> pl.Series:
     if len(spellings) <= 20 and MISSING_TEXT.issuperset(filter(None, spellings.to_list())):
         return text.clear()
     failed, spellings = failed.drop_nulls(), spellings.drop_nulls()
-    words = spellings.filter(~spellings.str.strip_chars().str.to_lowercase().is_in(MISSING_VALUE))
+    words = spellings.filter(~spellings.str.strip_chars().str.to_lowercase().is_in(MISSING_NUMBER))
     return failed if len(words) == len(spellings) else failed.filter(failed.is_in(words.implode()))
 
 
@@ -65,29 +67,20 @@ def as_coded(values: Values) -> Coded:
     return Coded.from_text(values if isinstance(values.dtype, pl.Enum) else as_text(values))
 
 
-def na_is_level(spellings: Iterable[str]) -> bool:
-    """Whether NA is a value here: it stands among codes such as US and DE, or the column's gaps are left empty."""
-    words = set(map(str.strip, spellings))
-    if "NA" not in words:
-        return False
-    others = words - MISSING_TEXT
+def missing_words(spellings: Iterable[str]) -> frozenset[str]:
+    """The words for missing in this column. NA is a value among codes such as US and DE, or where gaps are empty."""
+    if "NA" not in (words := set(map(str.strip, spellings))) or is_boolean(others := words - MISSING_TEXT):
+        return MISSING_TEXT
     codes = [word for word in others if 2 <= len(word) <= 5 and word.isalpha() and word.isupper()]
-    if len(codes) > len(others) / 2 and any(len(code) == 2 or code in ("EMEA", "APAC") for code in codes):
-        return not is_boolean(others)
-    return words & MISSING_TEXT == {"", "NA"} and not is_boolean(others)
-
-
-def missing_words(keep_na: bool) -> frozenset[str]:
-    return MISSING_TEXT - {"NA"} if keep_na else MISSING_TEXT
+    among_codes = len(codes) > len(others) / 2 and any(len(code) == 2 or code in ("EMEA", "APAC") for code in codes)
+    return MISSING_TEXT - {"NA"} if among_codes or words & MISSING_TEXT == {"", "NA"} else MISSING_TEXT
 
 
 def is_boolean(spellings: Collection[str]) -> bool:
-    if len(spellings) > 100:
-        return False
     words = {spelling.strip().lower() for spelling in spellings if spelling.strip() not in MISSING_TEXT}
     letters = {word for word in words if len(word) == 1 and word.isalpha()}
     one_pair = letters <= {"t", "f"} or letters <= {"y", "n"}  # T, Y and N together are three levels
-    return one_pair and {TRUTH.get(word) for word in words} == {True, False}
+    return one_pair and {_BOOLEANS.get(word) for word in words} == {True, False}
 
 
 def is_true_false(spellings: Iterable[str]) -> bool:
@@ -97,21 +90,21 @@ def is_true_false(spellings: Iterable[str]) -> bool:
 
 def parse_booleans(text: pl.Series) -> pl.Series:
     coded = as_coded(text)
-    truths = pl.Series(text.name, [*(TRUTH.get(word.strip().lower()) for word in coded.texts), None], pl.Boolean)
-    return truths.gather(coded.codes)
+    booleans = pl.Series(text.name, [*(_BOOLEANS.get(word.strip().lower()) for word in coded.texts), None], pl.Boolean)
+    return booleans.gather(coded.codes)
 
 
-def find_levels(spellings: Mapping[str, int], missing: Collection[str]) -> list[str]:
-    """The sorted levels. A rare spelling that differs only as `Male.` does from `male` is not one of its own."""
-    rows: dict[str, int] = {}
+def find_levels(spellings: Mapping[str, int]) -> list[str]:
+    """The sorted levels. A rare respelling, such as `Male.` beside a common `male`, is no level."""
+    missing, rows = missing_words(spellings), Counter[str]()
     for spelling, count in spellings.items():
         if (level := tidy(spelling)) not in missing:
-            rows[level] = rows.get(level, 0) + count
-    if len(set(map(_loose, rows))) == len(rows):
+            rows[level] += count
+    if len(set(map(_level_key, rows))) == len(rows):
         return sorted(rows)
     alike: dict[str, list[str]] = {}
     for level in rows:
-        alike.setdefault(_loose(level), []).append(level)
+        alike.setdefault(_level_key(level), []).append(level)
     levels = []
     for key, group in alike.items():
         is_word = (key.upper() != key and len(key) > 2) or group[0].lower() in ("yes", "no", "true", "false")
@@ -127,7 +120,6 @@ class LevelCodes:
 
     def __init__(self, levels: Collection[str]) -> None:
         self._exact = {level: float(code) for code, level in enumerate(levels)}
-        self._loose: dict[str, float] | None = None
 
     def of(self, values: Values) -> np.ndarray:
         if not isinstance(values, Coded) and len(values) <= 20:  # coding them would cost more than it saves
@@ -147,19 +139,17 @@ class LevelCodes:
             return np.nan
         if value in self._exact or (value := tidy(value)) in self._exact:
             return self._exact[value]
-        if value in MISSING_TEXT:
-            return np.nan
-        if self._loose is None:
-            loose: dict[str, float] = {}
-            for level, code in self._exact.items():
-                key = _loose(tidy(level))
-                loose[key] = np.nan if key in loose else code  # a spelling that fits two levels is neither
-            self._loose = loose
-        return self._loose.get(_loose(value), np.nan)
+        return np.nan if value in MISSING_TEXT else self._by_key.get(_level_key(value), np.nan)
+
+    @cached_property
+    def _by_key(self) -> dict[str, float]:
+        keys = [_level_key(tidy(level)) for level in self._exact]
+        counts = Counter(keys)  # a spelling that fits two levels is neither
+        return {key: code for key, code in zip(keys, self._exact.values(), strict=True) if counts[key] == 1}
 
 
-def _loose(level: str) -> str:
-    """What is left of a level after retyping it, or after a library has taken it for a number, boolean or date."""
+def _level_key(level: str) -> str:
+    """Equal for two spellings of one level: retyped, or converted by a library to a number, boolean or date."""
     if not level.isascii():
         level = unicodedata.normalize("NFKC", level).translate(_TYPOGRAPHY)
     if level.isdigit() and level[0] != "0":

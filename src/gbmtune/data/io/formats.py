@@ -1,4 +1,4 @@
-"""A file of any supported format, as batches of raw rows."""
+"""The file formats. A new one is a function that gives batches of raw rows, and a branch in `_read_by_format`."""
 
 import bz2
 import csv
@@ -6,9 +6,8 @@ import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, cast
 
 import polars as pl
 
@@ -39,7 +38,7 @@ def read_batches(path: Path, reading: ReadState, whole: bool = False) -> Iterato
     path = path.expanduser()
     try:
         with path.open("rb") as file:
-            yield from _batches(path, file, reading, whole)
+            yield from _read_by_format(path, file, reading, whole)
     except FileNotFoundError:
         raise InputError(f"There is no file {str(path)!r}.") from None
     except _DAMAGE as error:
@@ -47,30 +46,19 @@ def read_batches(path: Path, reading: ReadState, whole: bool = False) -> Iterato
         raise InputError(f"Cannot read {str(path)!r} as a table: {cause}.") from None
 
 
-def _batches(path: Path, file: io.BufferedReader, reading: ReadState, whole: bool) -> Iterator[pl.DataFrame]:
+def _read_by_format(path: Path, file: io.BufferedReader, reading: ReadState, whole: bool) -> Iterable[pl.DataFrame]:
     start = file.peek(8)
     if start.startswith((b"PAR1", b"ARROW1")):
-        rows = pl.scan_parquet(path, glob=False) if start.startswith(b"PAR1") else pl.scan_ipc(path, glob=False)
-        yield from _columnar(rows, path, whole)
-        return
+        return _columnar((pl.scan_parquet if start.startswith(b"PAR1") else pl.scan_ipc)(path, glob=False), path, whole)
     if start.startswith(b"\xff\xff\xff\xff"):
-        yield pl.read_ipc_stream(file.read())
-        return
+        return [pl.read_ipc_stream(file.read())]
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        reading.untyped = True
-        yield from without_footer([_sheet(file.read(), reading)], reading)
-        return
-    if whole:
-        check_memory(_GROWTH * path.stat().st_size, f"Reading {path.name}")
-    stream: IO[bytes] = file
-    for magic, module in _COMPRESSED.items():
-        if start.startswith(magic):
-            stream = cast(IO[bytes], module.open(file))
+        return without_footer([_sheet(file.read(), reading)], reading)
+    check_memory(whole * _GROWTH * path.stat().st_size, f"Reading {path.name}")
+    stream = next((module.open(file) for magic, module in _COMPRESSED.items() if start.startswith(magic)), file)
     if {".json", ".jsonl", ".ndjson"}.intersection(suffix.lower() for suffix in path.suffixes[-2:]):
-        yield from _json(text_blocks(stream, reading))
-    else:
-        reading.untyped = True
-        yield from without_footer(read_delimited(stream, reading), reading)
+        return _json(text_blocks(stream, reading))
+    return without_footer(read_delimited(stream, reading), reading)
 
 
 def _columnar(rows: pl.LazyFrame, path: Path, whole: bool) -> Iterator[pl.DataFrame]:

@@ -1,0 +1,78 @@
+"""Numbers, however they are written."""
+
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+import polars as pl
+
+from gbmtune.arrays import Array
+from gbmtune.data.columns import Column, Detected, RawColumn
+from gbmtune.data.names import UNNAMED
+from gbmtune.data.parse.coded import Values, uncoded
+from gbmtune.data.parse.numbers import Notation, has_numbers, is_code, is_huge, parse_numbers
+from gbmtune.data.parse.text import parse_booleans, unreadable
+from gbmtune.data.read_options import ReadState
+
+_MOST_RANKS = 4096
+
+
+@dataclass(frozen=True)
+class Number(Column):
+    kind = "number"
+    ranks: tuple[int, ...] = ()  # integers that float64 would merge are encoded by their place among these
+    notation: Notation | None = None  # how the training file wrote its numbers
+
+    def __post_init__(self) -> None:
+        if list(self.ranks) != sorted(self.ranks) or max(map(abs, self.ranks), default=0) >= 2**127:
+            raise ValueError(f"column {self.name!r} has ranks that its kind cannot have")
+
+    @classmethod
+    def detect(cls, raw: RawColumn) -> Detected | None:
+        values, column = raw.values, cls(raw.values.name)
+        if values.dtype.is_numeric() or values.dtype in (pl.Duration, pl.Null):
+            return Detected(column, column.parse(values, raw.reading))
+        has_none = values.dtype != pl.String or (len(raw.spellings) and not has_numbers(raw.with_digits))
+        if has_none or (not raw.asked and is_code(values)):
+            return None
+        parsed, notation = parse_numbers(values, raw.reading)
+        return raw.if_mostly(replace(column, notation=notation), parsed)
+
+    def parse_typed(self, values: pl.Series) -> pl.Series | None:
+        return values if values.dtype.is_float() or values.dtype.is_integer() or values.dtype == pl.Boolean else None
+
+    def parse_text(self, text: pl.Series, reading: ReadState) -> pl.Series:
+        values, _ = parse_numbers(text, reading, self.notation, predicting=True)
+        if self.ranks and values.dtype.is_float():  # one fraction in the batch must not round the other rows
+            values = text.str.strip_chars().cast(pl.Int128, strict=False).fill_null(_whole(values))
+        if len(unreadable(text, values)):
+            values = values.fill_null(parse_booleans(text.set(values.is_not_null(), None)).cast(values.dtype))
+        return values
+
+    def why_useless(self, parsed: Values) -> str:
+        values = uncoded(parsed)
+        is_index = self.name == f"{UNNAMED}0" and values.dtype.is_integer() and values.n_unique() == len(values)
+        return super().why_useless(values) or ("a saved row index" if is_index else "")
+
+    def fitted(self, parsed: Values) -> Self:
+        if not ((values := uncoded(parsed)).dtype.is_integer() and is_huge(values)):
+            return self
+        distinct = values.drop_nulls().unique().sort()
+        return replace(self, ranks=tuple(distinct.gather_every(len(distinct) // _MOST_RANKS + 1)))
+
+    def encode(self, parsed: Values) -> list[Array]:
+        if not self.ranks:
+            return super().encode(parsed)
+        whole, ranks = _whole(uncoded(parsed)), pl.Series(self.ranks, dtype=pl.Int128)
+        places = (ranks.search_sorted(whole, "left") + ranks.search_sorted(whole, "right")).to_numpy()
+        return [np.where(whole.is_null().to_numpy(), np.nan, places)]
+
+    @property
+    def plain_dtypes(self) -> str:
+        return "" if self.ranks else "biuf"
+
+
+def _whole(values: pl.Series) -> pl.Series:
+    if values.dtype.is_float():
+        values = cast(pl.Series, values.cast(pl.Float64).fill_nan(None).clip(-1.7e38, 1.7e38))
+    return values.cast(pl.Int128)

@@ -1,0 +1,26 @@
+"""Times of day, as hours since midnight."""
+
+import polars as pl
+
+from gbmtune.data.columns import Column, Detected, RawColumn
+from gbmtune.data.parse.dates import HOUR, TIME_LIKE, parse_times
+from gbmtune.data.read_options import ReadState
+
+
+class Time(Column):
+    kind = "time"
+
+    @classmethod
+    def detect(cls, raw: RawColumn) -> Detected | None:
+        column = cls(raw.values.name)
+        if raw.values.dtype == pl.Time:
+            return Detected(column, column.parse(raw.values, raw.reading))
+        return raw.if_mostly(column, parse_times(raw.values)) if raw.looks_like(TIME_LIKE) else None
+
+    def parse_typed(self, values: pl.Series) -> pl.Series | None:
+        if values.dtype in (pl.Time, pl.Datetime):
+            return values.dt.time().to_physical() // 1000 / HOUR
+        return values if values.dtype.is_float() or values.dtype.is_integer() else None
+
+    def parse_text(self, text: pl.Series, reading: ReadState) -> pl.Series:
+        return parse_times(text)
