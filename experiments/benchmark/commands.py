@@ -14,7 +14,7 @@ import psutil
 
 import gbmtune
 from experiments.benchmark.cases import catalogue, split_table
-from gbmtune.study.report import write_report
+from gbmtune.study.tune import write_report
 
 _LONG_REGRESSIONS = "california_housing", "diamonds", "flights", "bike_hourly", "wine_white", "abalone"
 

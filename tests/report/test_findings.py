@@ -1,6 +1,5 @@
 """The report's numbers against independent calculations."""
 
-import re
 from datetime import date, timedelta
 
 import numpy as np
@@ -12,11 +11,11 @@ import gbmtune
 from gbmtune.data.dataset import dataset_for
 from gbmtune.data.inference import make_dataset
 from gbmtune.data.roles import Roles
-from gbmtune.report import sampling
 from gbmtune.report.chart import Axis
 from gbmtune.report.correlated import correlated_columns
 from gbmtune.report.dependence import partial_dependence
 from gbmtune.report.errors import analyse_errors
+from gbmtune.report.page import affordable_rows
 from gbmtune.report.shapley import shapley_summary
 from tests.helpers import houses
 
@@ -26,7 +25,7 @@ def test_partial_dependence_is_the_mean_prediction_with_the_column_set():
     table = houses(200).with_columns(sold=pl.Series([date(2024, 1, 1) + timedelta(days=day) for day in range(200)]))
     table = table.with_columns(price=pl.col("price") + 30 * pl.col("sold").dt.weekday())
     model = gbmtune.train(table, "price", rounds=40)
-    area, town, sold = partial_dependence(model, model.schema.encode(table), ["area", "town", "sold"], 1)
+    area, town, sold = partial_dependence(model, model.schema.encode(table), ["area", "town", "sold"], 10**6, 1)
     for found, values in [
         (area, area.values),
         (town, [town.column.levels[int(code)] for code in town.values]),
@@ -74,18 +73,15 @@ def test_swarms_point_towards_the_positive_class(positive, sign):
     table = houses().with_columns(price=pl.when(pl.col("price") > 300).then(pl.lit("dear")).otherwise(pl.lit("cheap")))
     model = gbmtune.train(table, "price", positive=positive, rounds=30)
     swarm = shapley_summary(model, model.schema.encode(table), 1).swarms[0]
-    low, high = (
-        np.mean([int(x) for mark in swarm.marks if mark.colour == shade for x in re.findall(r"M(\d+)", mark.path)])
-        for shade in ("s0", "s4")
-    )
+    low, high = (next(m.shares[:, 0].mean() for m in swarm.marks if m.colour == shade) for shade in ("s0", "s4"))
     assert swarm.title == "area"
     assert np.sign(high - low) == sign
 
 
 def test_a_larger_model_is_shown_fewer_rows():
-    small, large = (gbmtune.train(houses(), "price", rounds=rounds) for rounds in (50, 1000))
-    assert sampling.affordable_explanations(small) > 10 * sampling.affordable_explanations(large)
-    assert sampling.affordable_predictions(small) > 3 * sampling.affordable_predictions(large)
+    small, large = (affordable_rows(gbmtune.train(houses(), "price", rounds=rounds)) for rounds in (50, 1000))
+    assert small[0] > 3 * large[0]
+    assert small[1] > 10 * large[1]
 
 
 @pytest.mark.parametrize("values", [[0, 0], [-0.3, 0.3], [5, 480_000], [1e9, 1e9 + 3], [1e-12, 4e-12], [-1e30, 1e31]])

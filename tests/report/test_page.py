@@ -12,9 +12,8 @@ import pytest
 
 import gbmtune
 from gbmtune.config.settings import Config
-from gbmtune.report import page, shapley
-from gbmtune.report.reproduce import reproduction
-from gbmtune.study import report as reporting
+from gbmtune.report import page
+from gbmtune.report.page import reproduction
 from gbmtune.tracking.store import Store
 from tests.helpers import houses, tune
 
@@ -65,7 +64,7 @@ def test_the_sections_come_in_order_after_the_verdict(regression):
         f"Test rmse{result.verdict.score:.5g}",
         f"A constant{result.verdict.baselines['constant'].score:.5g}",
         f"Check the data Dropped {table['price'].null_count()} of 400 rows",
-        *("Which options mattered", "The learning curve", "Permutation importance", "SHAP summary"),
+        *("The learning curve", "Which options mattered", "Permutation importance", "SHAP summary"),
         *("Partial dependence", "Predicted against actual", "Residuals", "gbmtune tune", "load_best"),
     ]
     places = [report.text.index(text) for text in expected]
@@ -77,8 +76,7 @@ def test_users_text_stays_text_and_nothing_is_fetched(regression):
     _, report, _ = regression
     assert MARKUP in report.text
     assert not {"script", "link", "a", "iframe"} & {tag for tag, _ in report.elements}
-    sources = [attributes["src"] for _, attributes in report.elements if "src" in attributes]
-    assert [source[:15] for source in sources] == ["data:image/png;"] * 2
+    assert not any("src" in attributes for _, attributes in report.elements)
 
 
 def test_a_column_present_twice_is_said_to_share_its_importance(regression):
@@ -103,13 +101,13 @@ def test_the_closing_code_reproduces_and_reloads_the_model(regression, tmp_path,
 
 def test_flags_alone_reproduce_a_default_study():
     config = Config.load(data="it's; here.csv", target="$price", drop=["a b", "c"], time_budget=9, threads=3)
-    again = reproduction(config, "houses", 17, False, False)
-    assert again.settings is None
-    assert shlex.split(again.command) == [
+    command, settings = reproduction(config, "houses", 17, False, False)
+    assert settings is None
+    assert shlex.split(command) == [
         *("gbmtune", "tune", "--data", "it's; here.csv", "--target", "$price"),
         *("--trials", "17", "--study", "houses", "--drop", "a b,c"),
     ]
-    assert reproduction(Config.load(config, drop=["a,b"]), "houses", 17, False, False).settings
+    assert reproduction(Config.load(config, drop=["a,b"]), "houses", 17, False, False)[1]
 
 
 def test_coverage_is_that_of_the_test_rows():
@@ -138,19 +136,19 @@ def test_a_table_with_nothing_to_learn_has_a_whole_report():
 
 
 def test_a_failing_part_or_page_never_costs_the_model(monkeypatch, capsys):
-    monkeypatch.setattr(shapley, "shapley_summary", lambda *_: 1 / 0)
+    monkeypatch.setattr(page, "shapley_summary", lambda *_: 1 / 0)
     report = Page(tune(trials=1, study="part"))
     assert "leaves outthe SHAP summary, which failed with ZeroDivisionError" in report.text
     assert "Residuals" in report.text
 
-    monkeypatch.setattr(page, "render", lambda **_: 1 / 0)
+    monkeypatch.setattr(page, "report_page", lambda *_: 1 / 0)
     result = tune(trials=1, study="whole", quiet=False)
     assert "The report could not be made" in capsys.readouterr().out
     assert gbmtune.load_best("whole").to_bytes() == result.model.to_bytes()
 
 
 def test_a_spent_time_budget_leaves_the_verdict_and_says_what_is_missing(monkeypatch):
-    monkeypatch.setattr(reporting, "_PART_SECONDS", 1e6)
+    monkeypatch.setattr(page, "_PART_SECONDS", 1e6)
     text = Page(tune(trials=1, study="hurried", time_budget=1e5)).text
     assert "the SHAP summary, to keep the time budget" in text
     assert "Test rmse" in text

@@ -14,7 +14,7 @@ import gbmtune
 from experiments.benchmark import kills
 from gbmtune.errors import ModelFileError, StoreError
 from gbmtune.study.recorder import Recorder
-from gbmtune.tracking import artifacts
+from gbmtune.tracking import internals
 from gbmtune.tracking.store import Store
 from gbmtune.tuning import trial
 from tests.helpers import QUICK, command, houses, recorded_trials, runs, statuses, tune, wait_until
@@ -66,7 +66,7 @@ def test_an_interrupt_keeps_the_finished_trials(reference, folder, capsys):
 
 def test_a_full_disk_says_so_and_loses_nothing(reference, folder, capsys):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(StoreError, match="disk is full"):
-        break_at(patch, artifacts, "upload_folder", 11, OSError(errno.ENOSPC, "No space left on device"))
+        break_at(patch, internals, "upload_folder", 11, OSError(errno.ENOSPC, "No space left on device"))
         tune(quiet=False)
     assert len(recorded_trials()) == 4
     assert "4 finished trials are kept" in capsys.readouterr().out

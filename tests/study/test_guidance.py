@@ -10,8 +10,7 @@ import pytest
 
 import gbmtune
 from gbmtune.errors import InputError
-from gbmtune.tracking.finding import fetch_model
-from gbmtune.tracking.load import load_described
+from gbmtune.tracking.load import fetch_model, load_described
 from gbmtune.tracking.store import Store
 from gbmtune.tuning.verdict import Baseline
 from tests.helpers import houses, problem, tune

@@ -22,7 +22,7 @@ def tune(
     data: Annotated[Path | None, flag("The table. Default: a sample of diamonds.", "FILE")] = None,
     target: Annotated[str | None, flag("The column to predict.", "COLUMN")] = None,
     trials: Annotated[int | None, flag(f"The study's total; more extends it. Default: {_TRIALS}.", "N")] = None,
-    time_budget: Annotated[float | None, flag("FinalModel the whole command within this time.", "SECONDS")] = None,
+    time_budget: Annotated[float | None, flag("Finish the whole command within this time.", "SECONDS")] = None,
     study: Annotated[str | None, flag("The study's name. Default: FILE-TARGET.", "NAME")] = None,
     config: Annotated[str | None, flag("A YAML file, or a bundled one: default, basic, sine.", "FILE")] = None,
     drop: Annotated[list[str] | None, flag('Columns to leave out. Put "quotes" around a comma.', "A,B")] = None,

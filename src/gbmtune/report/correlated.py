@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gbmtune.arrays import sample_rows
 from gbmtune.data.dataset import Dataset
-from gbmtune.report.sampling import sample
 
 _ALIKE = 0.9
 _CELLS = 400_000
@@ -21,7 +21,7 @@ def correlated_columns(data: Dataset, leading: Sequence[str]) -> list[list[str]]
         return []
     first = {feature.column: at for at, feature in reversed(list(enumerate(data.schema.features)))}
     names = [column.name for column in data.schema.inputs]
-    rows = data.take(sample(len(data.y), int(np.clip(_CELLS // len(names), 200, 2000)))).matrix
+    rows = data.take(sample_rows(len(data.y), int(np.clip(_CELLS // len(names), 200, 2000)))).matrix
     codes = [np.unique(rows[:, first[name]], return_inverse=True)[1] for name in names]
     ranks = np.array([_standard_ranks(each) for each in codes])
     is_category = np.array([column.kind == "category" for column in data.schema.inputs])
@@ -30,9 +30,9 @@ def correlated_columns(data: Dataset, leading: Sequence[str]) -> list[list[str]]
     likeness = np.abs(ranks[leads] @ ranks.T)
     for at in np.flatnonzero(is_category).tolist():
         if codes[at].max() < _MOST_LEVELS * len(rows):
-            likeness[:, at] = np.maximum(likeness[:, at], _explained(codes[at], ranks[leads]))
+            likeness[:, at] = np.maximum(likeness[:, at], _correlation_ratio(codes[at], ranks[leads]))
             if at in leads:
-                likeness[leads.index(at)] = np.maximum(likeness[leads.index(at)], _explained(codes[at], ranks))
+                likeness[leads.index(at)] = np.maximum(likeness[leads.index(at)], _correlation_ratio(codes[at], ranks))
 
     groups: list[list[int]] = []
     for lead, row in zip(leads, likeness, strict=True):
@@ -49,7 +49,7 @@ def _standard_ranks(codes: np.ndarray) -> np.ndarray:
     return ranks / (np.linalg.norm(ranks) or 1)
 
 
-def _explained(codes: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+def _correlation_ratio(codes: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     counts = np.bincount(codes)
     sums = np.add.reduceat(ranks[:, np.argsort(codes)], np.cumsum(counts) - counts, axis=1)
     return np.sqrt((sums**2 / counts).sum(axis=1))

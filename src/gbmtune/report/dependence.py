@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gbmtune.arrays import sample_rows
 from gbmtune.data.columns import Column
 from gbmtune.model.model import Model
 from gbmtune.report.chart import Axis, Chart
-from gbmtune.report.sampling import affordable_predictions, sample
 
 _MOST_COLUMNS, _MOST_CLASSES, _MOST_LEVELS, _STEPS = 6, 4, 10, 24
 _FEWEST_ROWS, _MOST_ROWS, _MOST_GRID_ROWS = 16, 400, 5000
@@ -21,15 +21,17 @@ class Dependence:
     means: np.ndarray  # [values, 1 or classes]
 
 
-def partial_dependence(model: Model, matrix: np.ndarray, leading: Sequence[str], threads: int) -> list[Dependence]:
-    rows = int(np.clip(affordable_predictions(model) // (_MOST_COLUMNS * _STEPS), _FEWEST_ROWS, _MOST_ROWS))
-    donors = sample(len(matrix), _MOST_GRID_ROWS)
+def partial_dependence(
+    model: Model, matrix: np.ndarray, leading: Sequence[str], most_predictions: int, threads: int
+) -> list[Dependence]:
+    rows = int(np.clip(most_predictions // (_MOST_COLUMNS * _STEPS), _FEWEST_ROWS, _MOST_ROWS))
+    donors = sample_rows(len(matrix), _MOST_GRID_ROWS)
     background, columns = matrix[donors[:rows]], {column.name: column for column in model.schema.inputs}
     found = []
     for name in leading[:_MOST_COLUMNS]:
         # A date is several features, which must change together: each step takes all of them from one real row.
         features = [at for at, feature in enumerate(model.schema.features) if feature.column == name]
-        chosen = donors[_grid(columns[name], matrix[donors, features[0]])]
+        chosen = donors[_grid_rows(columns[name], matrix[donors, features[0]])]
         if len(chosen) > 1:
             grid, changed = matrix[np.ix_(chosen, features)], np.tile(background, (len(chosen), 1))
             changed[:, features] = np.repeat(grid, len(background), axis=0)
@@ -39,7 +41,7 @@ def partial_dependence(model: Model, matrix: np.ndarray, leading: Sequence[str],
     return found
 
 
-def _grid(column: Column, values: np.ndarray) -> np.ndarray:
+def _grid_rows(column: Column, values: np.ndarray) -> np.ndarray:
     """The indices of the commonest levels, or of values spread over all but the extremes."""
     known = np.flatnonzero(np.isfinite(values))
     distinct, first, counts = np.unique(values[known], return_index=True, return_counts=True)

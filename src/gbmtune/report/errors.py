@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gbmtune.arrays import sample_rows
 from gbmtune.data.target import Target
 from gbmtune.model.metrics import Outcome
 from gbmtune.report.chart import Axis, Chart, Heat
-from gbmtune.report.sampling import sample
 
 _MOST_DOTS, _MOST_CLASSES, _MOST_MIXUPS, _BINS = 2000, 30, 5, 10
 _NAMED_CURVES, _CURVE_POINTS, _CORNER = 3, 200, 0.05
@@ -40,7 +40,7 @@ def analyse_errors(outcome: Outcome, target: Target) -> ErrorAnalysis:
 
 
 def _regression_charts(outcome: Outcome) -> list[Chart]:
-    dots = sample(len(outcome.y), _MOST_DOTS)
+    dots = sample_rows(len(outcome.y), _MOST_DOTS)
     actual, predicted, errors = outcome.y[dots], outcome.predicted[dots], outcome.errors[dots]
     x, y = (Axis.over(title, actual, predicted) for title in ("predicted", "actual"))
     caption = f"{len(dots):,} of the rows are drawn. " if len(dots) < len(outcome.y) else ""

@@ -1,36 +1,152 @@
-"""The report as one HTML file, with no script and nothing to fetch."""
+"""A study's report, as one HTML file with no script and nothing to fetch: its parts, and the rows that each sees."""
 
-import base64
-from functools import cache
-from typing import Any
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
+import numpy as np
+import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gbmtune.arrays import sample_rows
+from gbmtune.config.settings import Config
+from gbmtune.engine.threads import thread_count
+from gbmtune.errors import InputError
 from gbmtune.formatting import number, printable
+from gbmtune.model.metrics import Outcome
+from gbmtune.model.model import Model
 from gbmtune.report.chart import SIDE, brief
-from gbmtune.report.reproduce import SETTINGS_FILE
+from gbmtune.report.correlated import correlated_columns
+from gbmtune.report.dependence import dependence_charts, partial_dependence
+from gbmtune.report.errors import analyse_errors
+from gbmtune.report.search import curve_chart, importance_bars, option_bars, search_chart
+from gbmtune.report.shapley import shapley_summary
+from gbmtune.tuning.final_model import FinalModel
+from gbmtune.tuning.search import Search
+
+T = TypeVar("T")
+
+_COVERAGE = 0.9
+_FEWEST_ROWS, _MOST_ROWS = 500, 100_000  # of held-out ones
+_PART_SECONDS = 0.7  # a part starts only with this much of a time budget left
+# Work is counted, not timed, so a study always gets the same report. A unit is about a nanosecond of one core.
+_PART_WORK, _PREDICT_LEAF, _PREDICT_TREE, _SHAPLEY_LEAF, _VALUE = 2.5e8, 0.015, 0.4, 3.0, 10.0
+_FLAGS = ["data", "target", "test_data", "task", "metric", "weight", "group", "time", "seed", "trials", "study"]
+_SPEED_ONLY = {"threads": None, "time_budget": None}
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+_TEMPLATES.globals |= {"side": SIDE, "promised_coverage": _COVERAGE}
+_TEMPLATES.filters |= {"text": printable, "number": number, "brief": brief}
+_TEMPLATES.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format}
 
 
-def render(**parts: Any) -> bytes:
-    return _templates().get_template("report.html").render(parts).encode()
+@dataclass(frozen=True)
+class HeldOut:
+    """Predictions for rows that the model behind them was not trained on."""
+
+    kind: str  # "test", "out-of-fold" or "validation"
+    total: int  # of such rows; the outcome may hold a sample
+    outcome: Outcome
+    coverage: float | None = None  # of the intervals, on test rows
+    widths: tuple[float, ...] = ()  # of the intervals: the first decile, the median and the last decile
 
 
-@cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def report_page(search: Search, final: FinalModel, result: Any, deadline: float, say: Callable[[str], None]) -> bytes:
+    """`result` is the TuneResult. A part that fails, or that would pass the deadline, is left out and named."""
+    problem, model, best = search.problem, final.model, search.candidates[0]
+    fit, threads = search.fits[best.number], thread_count(problem.config.threads)
+    trained_on = problem.dataset if final.refitted else problem.folds[0].train
+    left_out: list[str] = []
+
+    def part(name: str, make: Callable[[], T]) -> T | None:
+        if time.monotonic() + _PART_SECONDS > deadline:
+            left_out.append(f"{name}, to keep the time budget")
+            return None
+        try:
+            with np.errstate(all="ignore"):
+                return make()
+        except Exception as error:
+            left_out.append(f"{name}, which failed with {error!r}")
+            say(f"The report leaves out {left_out[-1]}.")
+            return None
+
+    bars, matrix = importance_bars(fit.importance, best.number), trained_on.matrix
+    leading = [name for name, value in zip(bars.names, bars.values, strict=True) if value > 0]
+    predictions, explanations = affordable_rows(model)
+    explained = matrix[sample_rows(len(matrix), int(np.clip(explanations, 32, 600)))]
+    held_out = part("the errors", lambda: _held_out(search, final, threads))
+    page = _TEMPLATES.get_template("report.html").render(
+        result=result,
+        problem=problem,
+        search_chart=search_chart([trial for _, trial in sorted(search.trials.items())], problem.metric),
+        curve_chart=curve_chart(fit.model.history, best.number),
+        option_bars=option_bars(result.option_importance),
+        importance_bars=bars,
+        held_out=held_out,
+        errors=held_out and part("the errors", lambda: analyse_errors(held_out.outcome, model.target)),
+        shapley=part("the SHAP summary", lambda: shapley_summary(model, explained, threads)),
+        dependence=part(
+            "partial dependence",
+            lambda: dependence_charts(model, partial_dependence(model, matrix, leading, predictions, threads)),
+        ),
+        alike=part("the search for look-alike columns", lambda: correlated_columns(trained_on, bars.names)) or [],
+        left_out=left_out,
+        again=reproduction(
+            problem.config, problem.name, len(search.trials), problem.from_memory, problem.test_from_memory
+        ),
     )
-    templates.globals |= {"side": SIDE, "settings_file": SETTINGS_FILE}
-    templates.filters |= {
-        "text": printable,
-        "number": number,
-        "brief": brief,
-        "count": "{:,}".format,
-        "percent": "{:.1%}".format,
-        "base64": lambda content: base64.b64encode(content).decode(),
-    }
-    return templates
+    return page.encode()
+
+
+def affordable_rows(model: Model) -> tuple[int, int]:
+    """How many rows one part of the report may predict, and how many it may explain."""
+    forests, outputs = [member.forest for member in model.members], model.loss.outputs
+    leaves, trees = sum(len(forest.leaves) for forest in forests), sum(forest.trees for forest in forests)
+    predicting = _PREDICT_LEAF * leaves + _PREDICT_TREE * trees
+    predicting += _VALUE * len(forests) * (len(model.schema.features) + 4 * outputs)
+    explaining = _SHAPLEY_LEAF * leaves + _VALUE * len(forests) * len(model.schema.columns) * outputs
+    return int(_PART_WORK / predicting), int(_PART_WORK / explaining)
+
+
+def _held_out(search: Search, final: FinalModel, threads: int) -> HeldOut:
+    problem, model = search.problem, final.model
+    if (every := problem.test) is None:
+        rows = sample_rows(len(problem.held_out.y), _MOST_ROWS // model.loss.outputs + _FEWEST_ROWS)
+        raw = np.sum([each.weight * each.fit.oof[:, rows] for each in final.recipe], axis=0)
+        data, kind = problem.held_out.take(rows), "out-of-fold" if len(problem.folds) > 1 else "validation"
+        return HeldOut(kind, len(problem.held_out.y), model.outcome(raw, data.y, data.weights))
+
+    test = every.take(sample_rows(len(every.y), int(np.clip(affordable_rows(model)[0], _FEWEST_ROWS, _MOST_ROWS))))
+    outcome = model.outcome(model.raw_scores(test.matrix, threads), test.y, test.weights)
+    held_out = HeldOut("test", len(every.y), outcome)
+    try:
+        lower, upper = model.bounds(test.matrix, outcome.predicted, _COVERAGE, threads).to_numpy().T
+    except InputError:  # the model predicts classes, or had too few rows to calibrate on
+        return held_out
+    widths = tuple(np.quantile(upper - lower, [0.1, 0.5, 0.9]).tolist())
+    return replace(held_out, coverage=float(np.mean((lower <= test.y) & (test.y <= upper))), widths=widths)
+
+
+def reproduction(
+    config: Config, study: str, trials: int, table_in_memory: bool, test_in_memory: bool
+) -> tuple[str, str | None]:
+    """The command that runs these trials again with no time budget, and the study.yaml that it reads, if any."""
+    settings = config.plain() | _SPEED_ONLY | {"study": study, "trials": trials}
+    text = yaml.safe_dump({"extends": None} | settings, sort_keys=False, allow_unicode=True)
+    if table_in_memory or test_in_memory:
+        tables = ["table"] * table_in_memory + ["test_data=test_table"] * test_in_memory
+        return f'gbmtune.tune({", ".join(tables)}, config="study.yaml")', text
+
+    default = Config.load().plain() | _SPEED_ONLY
+    given = {name: settings[name] for name in _FLAGS if settings[name] != default[name]}
+    flags = {name.replace("_", "-"): value for name, value in given.items()}
+    if settings["drop"] and all(name.strip() and name.isprintable() and not {*name} & {*',"'} for name in config.drop):
+        given["drop"], flags["drop"] = settings["drop"], ",".join(config.drop)
+    words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+    if default | given == settings and all(word.isprintable() for word in words):
+        return shlex.join(["gbmtune", "tune", *words]), None
+    return "gbmtune tune --config study.yaml", text

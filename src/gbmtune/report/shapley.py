@@ -7,9 +7,7 @@ import numpy as np
 from gbmtune.engine.losses import Tweedie
 from gbmtune.model.model import Model
 from gbmtune.report.chart import Axis, Chart, Heat, brief
-from gbmtune.report.sampling import affordable_explanations, sample
 
-_FEWEST_ROWS, _MOST_ROWS = 32, 600
 _MOST_COLUMNS, _MOST_CLASSES = 12, 30
 _SHADES = 5  # from a column's low values to its high ones
 
@@ -23,7 +21,6 @@ class ShapleySummary:
 
 
 def shapley_summary(model: Model, matrix: np.ndarray, threads: int) -> ShapleySummary:
-    matrix = matrix[sample(len(matrix), int(np.clip(affordable_explanations(model), _FEWEST_ROWS, _MOST_ROWS)))]
     values, _ = model.shapley_values(matrix, threads)
     sizes, target = np.abs(values).mean(axis=2), model.target
     order = [at for at in np.argsort(-sizes.sum(axis=0), kind="stable")[:_MOST_COLUMNS] if sizes[:, at].any()]
@@ -38,26 +35,26 @@ def shapley_summary(model: Model, matrix: np.ndarray, threads: int) -> ShapleySu
         return ShapleySummary(len(matrix), "each class's raw score", [], heat)
 
     unit = f"the log of {target.name}" if isinstance(model.loss, Tweedie) else target.name
-    pushes = values[0, order]
+    effects = values[0, order]
     if target.positive is not None:  # raw scores are the second class's
-        unit, pushes = f"the log odds of {target.spellings[target.positive]}", pushes if target.positive else -pushes
-    axis = Axis.over(f"effect on {unit}", pushes, [0], steps=9)
-    swarms = [_swarm(model, name, matrix, row, axis) for name, row in zip(names, pushes, strict=True)]
+        unit, effects = f"the log odds of {target.spellings[target.positive]}", effects if target.positive else -effects
+    axis = Axis.over(f"effect on {unit}", effects, [0], steps=9)
+    swarms = [_swarm(model, name, matrix, row, axis) for name, row in zip(names, effects, strict=True)]
     return ShapleySummary(len(matrix), unit, swarms, None)
 
 
-def _swarm(model: Model, name: str, matrix: np.ndarray, pushes: np.ndarray, axis: Axis) -> Chart:
+def _swarm(model: Model, name: str, matrix: np.ndarray, effects: np.ndarray, axis: Axis) -> Chart:
     """A dot for each row, spread upwards where they crowd, and coloured by the column's value."""
-    slots = (100 * axis.share(pushes)).astype(int)
+    slots = (100 * axis.share(effects)).astype(int)
     crowding = np.bincount(slots)[slots]
-    heights = np.random.default_rng(0).uniform(-1, 1, len(pushes)) * np.sqrt(crowding / crowding.max())
+    heights = np.random.default_rng(0).uniform(-1, 1, len(effects)) * np.sqrt(crowding / crowding.max())
     at, feature = next((at, each) for at, each in enumerate(model.schema.features) if each.column == name)
-    values, shades = matrix[:, at], np.full(len(pushes), -1)
+    values, shades = matrix[:, at], np.full(len(effects), -1)
     if not feature.levels and (known := ~np.isnan(values)).any():
         ordered = np.sort(values[known])
         ranks = ordered.searchsorted(values[known], "left") + ordered.searchsorted(values[known], "right")
         shades[known] = np.rint((ranks - ranks.min()) / (np.ptp(ranks) or 1) * (_SHADES - 1))
     chart = Chart(name, axis, Axis("", -1.25, 1.25, []))
     for shade in np.unique(shades):
-        chart.draw("dots", pushes[shades == shade], heights[shades == shade], "grey" if shade < 0 else f"s{shade}")
+        chart.draw("dots", effects[shades == shade], heights[shades == shade], "grey" if shade < 0 else f"s{shade}")
     return chart

@@ -12,7 +12,7 @@ import yaml
 from filelock import Timeout
 
 from gbmtune.errors import StoreError
-from gbmtune.report.bars import Bars, bars_png, importance_png
+from gbmtune.model.model import Model
 from gbmtune.study.console import Console
 from gbmtune.study.result import TuneResult
 from gbmtune.tracking import tags
@@ -21,7 +21,7 @@ from gbmtune.tracking.writer import Writer
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial, TrialFit, TrialResult
 from gbmtune.tuning.search import Search, candidates
-from gbmtune.tuning.space import distributions, option_importances
+from gbmtune.tuning.space import distributions
 
 if TYPE_CHECKING:  # the modules that import MLflow are loaded by the writing thread, while the first trials run
     from gbmtune.tracking.study_run import StudyRun
@@ -40,8 +40,6 @@ class Recorder:
         self.writer = Writer(store)
         self._resources = ExitStack()
         self._is_open = self._may_have_history = False
-        self.pictures: dict[str, bytes] = {}  # the search's files and its option importances, for the report
-        self.option_bars = Bars.largest([], [])
         self._recorded: dict[int, Trial] = {}
         self._charted, self._charted_at = 0, 0.0  # how many trials the parent's progress shows, and since when
 
@@ -86,36 +84,35 @@ class Recorder:
         """Only a candidate's out-of-fold scores are kept: a continued study needs no others."""
         self.writer.queue(lambda: self._write_trial(result, is_candidate))
 
-    def add_search(self, search: Search) -> None:
-        self.writer.queue(lambda: self._write_search(search))
-
     def add_files(self, files: Mapping[str, bytes]) -> None:
         self.writer.queue(lambda: self._study.log(files=files))
 
-    def publish(self, result: TuneResult, recipe: Mapping[str, Any]) -> TuneResult:
+    def publish(self, search: Search, result: TuneResult, recipe: Mapping[str, Any]) -> TuneResult:
         """Log the outcome and register the final model. The alias `best` moves last of all."""
-        model_file = result.model.to_bytes()
 
         def write() -> TuneResult:
             from gbmtune.tracking import models
 
-            self._write_outcome(result)
+            self._write_progress()
+            self._write_outcome(search, result)
             client, run = self._study.client, self._study.run.info
             scored = "test" if result.verdict else "no" if result.refitted else "validation"
-            number = models.register(client, run, result.study, model_file, recipe, scored, self._problem.table.sample)
+            number = models.register(
+                client, run, result.study, result.model, recipe, scored, self._problem.table.sample
+            )
             client.update_model_version(result.study, number, _code_block(result))
             models.promote(client, result.study, number)
             return replace(result, run_id=run.run_id, version=number)
 
         return self.writer.answer(write)
 
-    def publish_unscored(self, model_file: bytes, recipe: Mapping[str, Any], alias: str) -> str:
+    def publish_unscored(self, model: Model, recipe: Mapping[str, Any], alias: str) -> str:
         def write() -> str:
             from gbmtune.tracking import models
 
             client, name = self._study.client, self._problem.name
             number = models.register(
-                client, self._study.run.info, name, model_file, recipe, "no", self._problem.table.sample
+                client, self._study.run.info, name, model, recipe, "no", self._problem.table.sample
             )
             client.set_registered_model_alias(name, alias, number)
             return number
@@ -124,9 +121,9 @@ class Recorder:
 
     def link(self) -> str | None:
         """The study's page, if the store is a server."""
-        from gbmtune.tracking.study_run import link
+        from gbmtune.tracking.study_run import trials_link
 
-        return link(self._store.address, self._study.run.info.experiment_id) if self._store.is_server else None
+        return trials_link(self._store.address, self._study.run.info.experiment_id) if self._store.is_server else None
 
     def _lock(self) -> None:
         name = self._problem.name
@@ -148,7 +145,7 @@ class Recorder:
         if self._store.database is None:
             self._resources.enter_context(self._study.heartbeat())
         if not is_refit:
-            self._study.save_view(problem.metric.maximize, distributions(problem.config))
+            self._study.save_view(problem.metric.loss(0) < problem.metric.loss(1), distributions(problem.config))
         versions = {f"version.{name}": version(name) for name in _LIBRARIES}
         versions["version.python"] = platform.python_version()
         schema = problem.dataset.schema
@@ -156,7 +153,7 @@ class Recorder:
         settings = {"extends": None} | problem.config.plain() | {"study": problem.name}
         self._study.log(
             params=_flat(problem.identity),
-            labels={tags.MAXIMIZE: problem.metric.maximize, tags.DATA: problem.source, **versions},
+            labels={tags.DATA: problem.source, **versions},
             files={
                 "config.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
                 "data.txt": "\n".join(
@@ -173,12 +170,12 @@ class Recorder:
                 self._study.end(status)
 
     def _write_trial(self, result: TrialResult, with_oof: bool) -> None:
+        from gbmtune.report.png import bars_png
+        from gbmtune.report.search import importance_bars
         from gbmtune.tracking.trial_run import log_trial
 
-        plots = {}
-        if result.fit:
-            title = f"Permutation importance, trial {result.trial.number}"
-            plots["importance.png"] = importance_png(result.fit.importance, title)
+        fit, number = result.fit, result.trial.number
+        plots = {"importance.png": bars_png(importance_bars(fit.importance, number))} if fit else {}
         log_trial(self._study.client, self._study.run, result, plots, with_oof)
         self._recorded[result.trial.number] = result.trial
         if time.monotonic() - self._charted_at > _PROGRESS_SECONDS:
@@ -200,33 +197,24 @@ class Recorder:
             self._study.log(points=[*points, ("trials", number, number)])
         self._charted, self._charted_at = max(number, self._charted), time.monotonic()
 
-    def _write_search(self, search: Search) -> None:
-        from gbmtune.report import plots
+    def _write_outcome(self, search: Search, result: TuneResult) -> None:
+        """As metrics and tags, not params: extending the study changes them."""
+        from gbmtune.report import search as charts
+        from gbmtune.report.png import bars_png, chart_png
         from gbmtune.tracking.trial_run import fit_files
 
-        self._write_progress()
-        problem, best = self._problem, search.candidates[0]
-        fit, trials = search.fits[best.number], [search.trials[number] for number in sorted(search.trials)]
+        best, trials = result.best_trial, [trial for _, trial in sorted(search.trials.items())]
+        fit = search.fits[best.number]
         files = fit_files(fit) | {
-            "curve.png": plots.png(plots.curve_figure(fit.model.history, f"The best trial, number {best.number}")),
-            "importance.png": importance_png(fit.importance, f"Permutation importance, best trial ({best.number})"),
-            "search.png": plots.png(plots.progress_figure(trials, problem.metric)),
+            "curve.png": chart_png(charts.curve_chart(fit.model.history, best.number)),
+            "importance.png": bars_png(charts.importance_bars(fit.importance, best.number)),
+            "search.png": chart_png(charts.search_chart(trials, self._problem.metric)),
         }
-        shares = option_importances(trials, problem.config, problem.metric)
-        self.option_bars = Bars.largest(list(shares), list(shares.values()))
-        if shares:
-            caption = "Each option's share of what sets the best trials apart"
-            files["options.png"] = bars_png("Option importance", caption, self.option_bars)
-        self._study.log(
-            points=[(f"importance.{name}", share, len(trials)) for name, share in shares.items()], files=files
-        )
-        self.pictures = files
-
-    def _write_outcome(self, result: TuneResult) -> None:
-        """As metrics and tags, not params: extending the study changes them."""
-        values = {"best_round": result.best_trial.best_rounds[0]} | {
-            f"test_{name}": score for name, score in result.test_scores.items()
-        }
+        if result.option_importance:
+            files["options.png"] = bars_png(charts.option_bars(result.option_importance))
+        values = {f"importance.{name}": share for name, share in result.option_importance.items()}
+        values |= {f"test_{name}": score for name, score in result.test_scores.items()}
+        values["best_round"] = best.best_rounds[0]
         if verdict := result.verdict:
             values |= {"test_score": verdict.score, "test_score_low": verdict.low, "test_score_high": verdict.high}
             values |= {f"test_score_{name}": baseline.score for name, baseline in verdict.baselines.items()}
@@ -236,10 +224,10 @@ class Recorder:
                 "best_trial": result.best_trial.number,
                 "verdict": result.conclusion,
                 **{f"best.{name}": options[name] for name in result.searched},
-                "mlflow.note.content": _code_block(result),
+                tags.DESCRIPTION: _code_block(result),
             },
             points=[(key, value, len(result.trials)) for key, value in values.items()],
-            files={"summary.txt": f"{summary}\n".encode()},
+            files=files | {"summary.txt": f"{summary}\n".encode()},
         )
 
 

@@ -10,7 +10,7 @@ from gbmtune.model.model import Model
 from gbmtune.study.console import Console
 from gbmtune.study.recorder import Recorder
 from gbmtune.study.tune import path_or_rows, prepare_problem, start_workers
-from gbmtune.tracking.finding import load_recipe
+from gbmtune.tracking.load import load_recipe
 from gbmtune.tracking.store import Store
 from gbmtune.tracking.tags import REFITTED
 from gbmtune.tuning.final_model import fit_recipe, weighted_trial
@@ -48,7 +48,7 @@ def refit(
         model = wait_for(pool.submit(fit_recipe, problem, recipe, thread_count(config.threads), check))
 
     with Recorder.open(Store.current(), problem, console, is_refit=True) as recorder:
-        version = recorder.publish_unscored(model.to_bytes(), stored, REFITTED)
+        version = recorder.publish_unscored(model, stored, REFITTED)
     console.say(f"Registered as version {version} of {study}, with the alias {REFITTED}. No test rows have scored it.")
     console.say(f'Reload:  gbmtune.load_best("{study}", alias="{REFITTED}").predict(table)')
     console.say(f"Predict: gbmtune predict FILE --study {study} --alias {REFITTED}")

@@ -20,6 +20,7 @@ class TuneResult:
     model: Model  # exactly the one that was scored and registered
     options: GBMOptions  # the best trial's
     searched: list[str]  # the names of the options that were searched
+    option_importance: dict[str, float]  # each one's share of what sets the best trials apart
     best_trial: Trial
     importance: pl.DataFrame  # the best trial's, as `permutation_importance` gives it
     blend: dict[int, float]  # the final model's trials, by number, with their weights

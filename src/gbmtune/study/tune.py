@@ -20,14 +20,13 @@ from gbmtune.model.model import Model
 from gbmtune.model.training import engine_is_cached
 from gbmtune.study.console import Console
 from gbmtune.study.recorder import Recorder
-from gbmtune.study.report import write_report
 from gbmtune.study.result import TuneResult
 from gbmtune.tracking.store import Store
 from gbmtune.tuning.final_model import FinalModel, final_model_seconds, make_final_model
 from gbmtune.tuning.problem import Problem, load_problem
 from gbmtune.tuning.recipe import recipe_to_dict
 from gbmtune.tuning.search import Search
-from gbmtune.tuning.space import distributions
+from gbmtune.tuning.space import distributions, option_importances
 from gbmtune.tuning.trial import warm_up
 from gbmtune.tuning.workers import Submit, thread_workers
 
@@ -74,11 +73,10 @@ def run_study(
             search = Search(problem, *recorder.history())
             with workers:
                 _run_trials(search, submit, recorder, console, deadline)
-            recorder.add_search(search)
             final = make_final_model(search, thread_count(config.threads), deadline - time.monotonic())
             result = _result(search, final)
-            result = recorder.publish(result, recipe_to_dict(problem, final.recipe))
-            report = write_report(recorder, search, result, console, deadline + config.final.reserve_seconds)
+            result = recorder.publish(search, result, recipe_to_dict(problem, final.recipe))
+            report = write_report(recorder, search, final, result, console, deadline + config.final.reserve_seconds)
 
     console.say("")
     for line in result.summary():
@@ -89,6 +87,22 @@ def run_study(
     console.say(f"Browse:  {recorder.link() or f'{store.shell_prefix}gbmtune ui --study {problem.name}'}")
     console.say(f'Reload:  gbmtune.load_best("{problem.name}").predict(table)')
     return result
+
+
+def write_report(
+    recorder: Recorder, search: Search, final: FinalModel, result: TuneResult, console: Console, deadline: float
+) -> str | None:
+    """Log the report, and say where it is. The model is registered by now, and no fault here fails the study."""
+    from gbmtune.report.page import report_page  # the first trial must not wait for matplotlib and Jinja
+
+    try:
+        page = interruptibly(lambda: report_page(search, final, result, deadline, console.say))
+    except Exception as error:
+        console.say(f"The report could not be made ({error!r}). The study and its model are complete.")
+        return None
+    recorder.add_files({"report.html": page})
+    is_local = recorder.artifact_uri.startswith("file:")
+    return f"{recorder.artifact_uri}/report.html" if is_local else "report.html, among the study's artifacts"
 
 
 def path_or_rows(data: Any) -> tuple[Any, Any]:
@@ -150,8 +164,8 @@ def _result(search: Search, final: FinalModel) -> TuneResult:
         list(distributions(config)),
         [*search.problem.table.warnings, *_below_zero(search, final.model)],
     )
-    rows = []
-    for _, trial in sorted(search.trials.items()):
+    rows, trials = [], [trial for _, trial in sorted(search.trials.items())]
+    for trial in trials:
         options = asdict(config.trial_options(trial.changes, trial.origin))
         facts = {"number": trial.number, "origin": trial.origin, "state": trial.state, "score": trial.score}
         rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work})
@@ -160,6 +174,7 @@ def _result(search: Search, final: FinalModel) -> TuneResult:
         model=final.model,
         options=search.options(best),
         searched=searched,
+        option_importance=option_importances(trials, config, search.problem.metric),
         best_trial=best,
         importance=search.fits[best.number].importance.table(),
         blend={each.trial.number: each.weight for each in final.recipe},

@@ -1,39 +1,22 @@
-"""A model as MLflow loads and serves it: the model file, beside an MLmodel that leads to this module's loader."""
+"""A model as MLflow serves it: what a caller sends, and what comes back."""
 
-from functools import cache
+import json
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-import mlflow.pyfunc as pyfunc  # `from mlflow import pyfunc` gives a lazy stand-in for the module
 import pandas as pd
 import polars as pl
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model as MlflowModel
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
 
+from gbmtune.data.columns import Column
 from gbmtune.errors import InputError
 from gbmtune.model.model import Model, load_model
-from gbmtune.model.predictions import predictions
-from gbmtune.tracking import packaging, signature
-from gbmtune.tracking.tags import MODEL_FILE
-
-
-def write_folder(folder: Path, model_file: bytes, model_id: str, run_id: str, rows: pl.DataFrame | None = None) -> None:
-    """Write by hand what `log_model` would, which takes a tenth of its time and pickles nothing.
-
-    Given its training `rows`, a model is made ready to ship. A trial's gets the least that loads beside gbmtune.
-    """
-    (folder / MODEL_FILE).write_bytes(model_file)
-    (folder / "requirements.txt").write_text(packaging.requirements())
-    description = MlflowModel(run_id=run_id, model_id=model_id, model_size_bytes=len(model_file))
-    entries = {"loader_module": __name__}
-    if rows is not None:
-        model = Model.from_bytes(model_file)
-        description.signature = signature.signature_of(model)
-        description.saved_input_example_info = signature.write_example(folder, model, rows)
-        description.metadata = {"columns": {column.name: column.kind for column in model.schema.inputs}}
-        entries = packaging.write_environment(folder)
-    pyfunc.add_to_model(description, data=MODEL_FILE, **entries)
-    description.save(folder / "MLmodel")
+from gbmtune.model.predictions import prediction_names, predictions
+from gbmtune.tracking.internals import skip_signature_checks
 
 
 class _Served:
@@ -54,21 +37,51 @@ class _Served:
         return self._model
 
 
-@cache
-def _leave_checking_to_the_model() -> None:
-    """Under any signature MLflow refuses polars, and it has no setting for that. The model's schema checks the input.
-
-    The hook is private to MLflow. Only gbmtune's models pass it by; without it they would still take pandas and JSON.
-    """
-    if enforce := getattr(pyfunc, "_enforce_schema", None):
-
-        def unless_ours(rows: Any, schema: Any, flavor: str | None = None, *more: Any, **named: Any) -> Any:
-            return rows if flavor == packaging.LOADER else enforce(rows, schema, flavor, *more, **named)
-
-        pyfunc._enforce_schema = unless_ours  # type: ignore[assignment]
-
-
 def _load_pyfunc(path: str) -> _Served:
-    """Every stored model leads here by name: it must stay."""
-    _leave_checking_to_the_model()
+    """Every stored model names this function and this module, so both must stay."""
+    skip_signature_checks()
     return _Served(load_model(path))
+
+
+def signature_of(model: Model) -> ModelSignature:
+    """MLflow's server casts to these types, and would refuse "NA" for a number, read "no" as true and guess at dates.
+
+    So only categories have a type: as text, which keeps a CSV body's 00501 whole.
+    """
+    inputs = [ColSpec("string" if c.kind == "category" else AnyType(), c.name) for c in model.schema.inputs]
+    label_types = {bool: "boolean", int: "long", float: "double", str: "string"}
+    first, *others = prediction_names(model)
+    outputs = [ColSpec("double")]
+    if others:
+        outputs = [ColSpec(label_types[type(model.target.labels[0])], first), *(ColSpec("double", n) for n in others)]
+    return ModelSignature(Schema([*inputs]) if inputs else None, Schema([*outputs]))
+
+
+def write_example(folder: Path, model: Model, rows: pl.DataFrame) -> dict[str, str]:
+    """Write a row of typical values, which is nobody's real record, and return MLmodel's entry for it."""
+    names = [column.name for column in model.schema.inputs]
+    row = [_typical(column, rows[column.name]) for column in model.schema.inputs]
+    files = {
+        "input_example.json": {"columns": names, "data": [row]},
+        "serving_input_example.json": {"dataframe_records": [dict(zip(names, row, strict=True))]},
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=1))
+    example, request = files
+    return {"artifact_path": example, "serving_input_path": request, "type": "dataframe", "pandas_orient": "split"}
+
+
+def _typical(column: Column, values: pl.Series) -> Any:
+    """The middle one of a column's parsed values, or its commonest level, as JSON holds it."""
+    if column.kind == "category":
+        codes = pl.Series(column.encode(values)[0]).drop_nans()
+        return column.levels[int(codes.mode().sort()[0])] if len(codes) else None
+    values = (values.filter(values.is_finite()) if values.dtype.is_float() else values.drop_nulls()).sort()
+    if values.is_empty():
+        return None
+    middle = values[len(values) // 2]
+    if column.kind == "date":
+        return middle.isoformat().removesuffix("T00:00:00")
+    if column.kind == "time":
+        return (datetime.min + timedelta(hours=middle)).time().isoformat("seconds")
+    return middle if isinstance(middle, int) else float(middle)

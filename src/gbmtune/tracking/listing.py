@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from gbmtune.tracking import tags
-from gbmtune.tracking.runs import is_alive_elsewhere, parent_runs
+from gbmtune.tracking.runs import is_alive_elsewhere, latest_version, parent_runs
 from gbmtune.tracking.store import Store
 
 _STATES = {"FINISHED": "finished", "FAILED": "failed"}
@@ -48,7 +48,7 @@ def _listed(client: MlflowClient, store: Store, run: Run) -> Listed:
         params.get("metric", "-"),
         metrics.get("score"),
         metrics.get("test_score"),
-        _model(client, run),
+        _version_and_aliases(client, run),
         _last_active(run),
     )
 
@@ -75,9 +75,8 @@ def _is_running(store: Store, run: Run) -> bool:
         return True
 
 
-def _model(client: MlflowClient, run: Run) -> str | None:
-    versions = client.search_model_versions(f"run_id = '{run.info.run_id}'")
-    if (latest := max(versions, key=lambda version: int(version.version), default=None)) is None:
+def _version_and_aliases(client: MlflowClient, run: Run) -> str | None:
+    if (latest := latest_version(client, run.info.run_id)) is None:
         return None
     aliases = client.get_registered_model(latest.name).aliases
     return " ".join(

@@ -1,12 +1,24 @@
-"""Loading a study's model."""
+"""Finding a study, and loading its models."""
 
+from __future__ import annotations
+
+import json
 import sqlite3
+import warnings
 from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from gbmtune.errors import ModelFileError
+from gbmtune.errors import ModelFileError, StoreError
+from gbmtune.model.metrics import METRICS
 from gbmtune.model.model import Model, load_model
-from gbmtune.tracking import database, tags
-from gbmtune.tracking.store import Store
+from gbmtune.tracking import internals, tags
+from gbmtune.tracking.runs import aliased_version, all_pages, model_location, parent_runs, trial_runs
+from gbmtune.tracking.store import Store, download
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 
 def load_best(study: str | None = None, *, alias: str = tags.BEST, trial: int | None = None) -> Model:
@@ -23,12 +35,75 @@ def load_described(study: str | None, alias: str, trial: int | None) -> tuple[Mo
     """The model, and which one it is. The usual case is answered without MLflow, whose import takes over a second."""
     store = Store.current()
     if trial is None and store.database and store.artifacts and store.database.exists():
-        with suppress(sqlite3.Error, ModelFileError):  # the long way round says what is wrong
-            database.relocate(store.database, store.artifacts)
-            if found := database.aliased(store.database, study, alias):
+        with suppress(sqlite3.Error, ModelFileError):  # `fetch_model` says what is wrong
+            internals.relocate(store.database, store.artifacts)
+            if found := internals.aliased_folder(store.database, study, alias):
                 name, version, folder = found
                 return load_model(folder / tags.MODEL_FILE), f"Version {version} of {name!r}"
-
-    from gbmtune.tracking.finding import fetch_model
-
     return fetch_model(store, study, alias, trial)
+
+
+def fetch_model(store: Store, study: str | None, alias: str, trial: int | None) -> tuple[Model, str]:
+    """As `load_described`, through MLflow."""
+    from mlflow.exceptions import MlflowException
+
+    with store.open() as client:
+        study = study or latest_study(client, store)
+        if trial is None and (version := aliased_version(client, study, alias)):
+            location, what = str(version.source), f"Version {version.version} of {study!r}"
+        else:
+            run = _trial_run(client, store, study, alias, trial)
+            location, what = model_location(client, run), f"Trial {run.data.tags[tags.NUMBER]} of {study!r}"
+            if trial is None and alias != tags.SO_FAR:
+                warnings.warn(f"{what} is the best so far; the study has not finished.", stacklevel=4)
+        try:
+            return Model.from_bytes(download(client, location, tags.MODEL_FILE), "Its model file"), what
+        except (ModelFileError, MlflowException, OSError) as error:
+            cause = error if isinstance(error, ModelFileError) else "Its model file cannot be fetched."
+            advice = " Run the study's command again to rebuild it." if trial is None else ""
+            raise ModelFileError(f"{what} cannot be loaded. {cause}{advice}") from None
+
+
+def load_recipe(study: str | None) -> tuple[str, dict[str, Any]]:
+    """The study's name, and how its best model was made."""
+    store = Store.current()
+    with store.open() as client:
+        study = study or latest_study(client, store)
+        if (version := aliased_version(client, study, tags.BEST)) is None:
+            raise no_such_study(client, store, study, "finished study")
+        return study, json.loads(download(client, str(version.source), tags.RECIPE_FILE))
+
+
+def latest_study(client: MlflowClient, store: Store) -> str:
+    """The study that finished last or, if none has, the one that started last."""
+    registered = all_pages(partial(client.search_registered_models, f"tags.`{tags.FINISHED}` != ''"))
+    if finished := [
+        (float(model.tags[tags.FINISHED]), model.name) for model in registered if tags.BEST in model.aliases
+    ]:
+        return max(finished)[1]
+    if parents := parent_runs(client):
+        return parents[0].data.tags[tags.STUDY]
+    raise StoreError(f"There is no study in {store}. Run `gbmtune tune` first.")
+
+
+def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial: int | None) -> Run:
+    """That trial of the study, or its best."""
+    if not (parents := [run for run in parent_runs(client, study) if tags.REFIT not in run.data.tags]):
+        raise no_such_study(client, store, study)
+    if alias not in (tags.BEST, tags.SO_FAR):
+        raise StoreError(f"The study {study!r} has no model with the alias {alias!r}.")
+    version = aliased_version(client, study, alias)
+    latest = max(parents, key=lambda run: float(run.data.tags[tags.HEARTBEAT]))
+    parent = next((run for run in parents if version and run.info.run_id == version.run_id), latest)
+    wanted = f"tags.{tags.STATE} = 'complete'" if trial is None else f"tags.{tags.NUMBER} = '{int(trial)}'"
+    runs = trial_runs(client, parent, f"attributes.status = 'FINISHED' AND {wanted}")
+    if not runs:
+        raise StoreError(f"The study {study!r} has no finished trial{'' if trial is None else f' {trial}'}.")
+    metric = METRICS[parent.data.params["metric"]]
+    return min(runs, key=lambda run: (metric.loss(run.data.metrics["score"]), int(run.data.tags[tags.NUMBER])))
+
+
+def no_such_study(client: MlflowClient, store: Store, study: str, what: str = "study") -> StoreError:
+    names = dict.fromkeys(run.data.tags[tags.STUDY] for run in parent_runs(client))
+    known = f" The latest studies are: {', '.join(list(names)[:10])}." if names else ""
+    return StoreError(f"There is no {what} named {study!r} in {store}.{known}")

@@ -1,22 +1,30 @@
-"""Finding gbmtune's runs."""
+"""Finding gbmtune's runs and model versions, and ending the runs that a dead process has left."""
+
+from __future__ import annotations
 
 import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import Timeout
-from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
-from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from gbmtune.tracking import tags
 from gbmtune.tracking.store import Store, user
 
+if TYPE_CHECKING:  # loading a model must not wait for MLflow's import
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+    from mlflow.entities.model_registry import ModelVersion
 
-def every(search: Callable[..., Any]) -> Iterator[Any]:
+HEARTBEAT_SECONDS = 10
+SILENCE_SECONDS = 60  # after which a study on another machine counts as dead
+_RUNNING = "attributes.status = 'RUNNING'"
+
+
+def all_pages(search: Callable[..., Any]) -> Iterator[Any]:
     """The results on all the pages of one of MLflow's searches."""
     token = None
     while True:
@@ -29,23 +37,37 @@ def every(search: Callable[..., Any]) -> Iterator[Any]:
 def parent_runs(client: MlflowClient, study: str | None = None, condition: str | None = None) -> list[Run]:
     """The parent runs of one study name, or of all, newest first."""
     if study is None:
-        experiments = list(every(partial(client.search_experiments, filter_string=f"tags.`{tags.FORMAT}` != ''")))
+        experiments = list(all_pages(partial(client.search_experiments, filter_string=f"tags.`{tags.FORMAT}` != ''")))
     else:
         experiments = [found] if (found := client.get_experiment_by_name(study)) else []
     if not experiments:
         return []
     conditions = " AND ".join(filter(None, [f"tags.`{tags.KEY}` != ''", condition]))
-    return list(every(partial(client.search_runs, [each.experiment_id for each in experiments], conditions)))
+    return list(all_pages(partial(client.search_runs, [each.experiment_id for each in experiments], conditions)))
 
 
-def trial_runs(client: MlflowClient, parent: Run, condition: str, view: int = ViewType.ACTIVE_ONLY) -> Iterator[Run]:
-    conditions = f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{parent.info.run_id}' AND {condition}"
-    return every(partial(client.search_runs, [parent.info.experiment_id], conditions, view, 200))
+def trial_runs(client: MlflowClient, parent: Run, condition: str, deleted_too: bool = False) -> list[Run]:
+    from mlflow.entities import ViewType
+
+    conditions = f"tags.`{tags.PARENT}` = '{parent.info.run_id}' AND {condition}"
+    view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
+    return list(all_pages(partial(client.search_runs, [parent.info.experiment_id], conditions, view, 200)))
 
 
-HEARTBEAT_SECONDS = 10
-SILENCE_SECONDS = 60  # after which a study on another machine counts as dead
-RUNNING = "attributes.status = 'RUNNING'"
+def model_location(client: MlflowClient, trial: Run) -> str:
+    outputs = client.get_run(trial.info.run_id).outputs
+    assert outputs is not None  # a trial is logged with its model
+    return client.get_logged_model(outputs.model_outputs[0].model_id).artifact_location
+
+
+def aliased_version(client: MlflowClient, study: str, alias: str) -> ModelVersion | None:
+    found = client.search_registered_models(f"name = '{study}'") if "'" not in study else []
+    number = found[0].aliases.get(alias) if found else None
+    return None if number is None else client.get_model_version(study, str(number))
+
+
+def latest_version(client: MlflowClient, run_id: str) -> ModelVersion | None:
+    return max(client.search_model_versions(f"run_id = '{run_id}'"), key=lambda each: int(each.version), default=None)
 
 
 def owner() -> str:
@@ -66,7 +88,7 @@ def is_alive_elsewhere(store: Store, parent: Run) -> bool:
 def discard_trial(client: MlflowClient, run: Run) -> None:
     """Remove a trial that will be run again, with its model."""
     search = partial(client.search_logged_models, [run.info.experiment_id], f"source_run_id = '{run.info.run_id}'")
-    for model in list(every(search)):
+    for model in list(all_pages(search)):
         client.delete_logged_model(model.model_id)
     if run.info.lifecycle_stage != "active":
         client.restore_run(run.info.run_id)  # a deleted run cannot be changed
@@ -76,7 +98,7 @@ def discard_trial(client: MlflowClient, run: Run) -> None:
 
 def end_run(client: MlflowClient, parent: Run, status: str) -> None:
     """End a parent run, and leave nothing half-written under it."""
-    for run in list(trial_runs(client, parent, RUNNING, ViewType.ALL)):
+    for run in trial_runs(client, parent, _RUNNING, deleted_too=True):
         discard_trial(client, run)
     for model in client.search_logged_models([parent.info.experiment_id], f"source_run_id = '{parent.info.run_id}'"):
         if model.status != "READY":
@@ -86,7 +108,7 @@ def end_run(client: MlflowClient, parent: Run, status: str) -> None:
 
 def end_dead_studies(client: MlflowClient, store: Store, locked_study: str) -> None:
     """End the runs that no process is running. On a shared server, other people's studies are theirs to tidy."""
-    for parent in parent_runs(client, condition=RUNNING):
+    for parent in parent_runs(client, condition=_RUNNING):
         study = parent.data.tags[tags.STUDY]
         if study == locked_study:
             if not is_alive_elsewhere(store, parent):

@@ -10,7 +10,7 @@ import shlex
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ from urllib.parse import unquote
 from filelock import BaseFileLock, FileLock
 
 from gbmtune.errors import StoreError
-from gbmtune.tracking import database
+from gbmtune.tracking import internals
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -47,7 +47,7 @@ class Store:
         if not uri.startswith("sqlite:///"):
             return cls(uri, None)
         path = Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).absolute()
-        return cls(database.sqlite_uri(path), path)
+        return cls(internals.sqlite_uri(path), path)
 
     def __str__(self) -> str:
         return str(self.database or redacted(self.uri))
@@ -83,8 +83,10 @@ class Store:
 
     def may_hold(self, key: str) -> bool:
         """False when the study is surely new, so that its trials need not wait for MLflow."""
-        with self.explained():
-            return self.database is None or (self.database.exists() and database.holds(self.database, key))
+        try:
+            return self.database is None or (self.database.exists() and internals.has_study_key(self.database, key))
+        except sqlite3.Error:  # MLflow's tables have changed, so only MLflow can tell
+            return True
 
     @contextmanager
     def open(self, *, create: bool = False) -> Iterator["MlflowClient"]:
@@ -99,7 +101,7 @@ class Store:
         with _silenced(logging.getLogger("mlflow")), self.explained():
             if self.database and self.artifacts:
                 if not self.database.exists():
-                    database.create(self.database, self.artifacts)
+                    internals.create_database(self.database, self.artifacts)
             elif self.uri.startswith(("postgresql", "mysql", "mssql")):
                 import sqlalchemy
 
@@ -108,14 +110,11 @@ class Store:
             client = MlflowClient(self.uri)
             try:
                 if self.database and self.artifacts:
-                    database.relocate(self.database, self.artifacts)
+                    internals.relocate(self.database, self.artifacts)
                 yield client
             finally:
                 if self.database:
-                    # MLflow keeps connections for good. Closing them folds the write-ahead log into the one file,
-                    # and lets a notebook's user move or delete it.
-                    client._tracking_client.store.engine.dispose()
-                    client._get_registry_client().store.engine.dispose()
+                    internals.close_connections(client)
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -144,6 +143,21 @@ class Store:
         # SQLite and shutil report a full disk in other words too.
         folder = self.database.parent if self.database else None
         return folder is not None and folder.exists() and shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES
+
+
+def upload(client: "MlflowClient", location: str, files: Mapping[str, bytes]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        internals.upload_folder(client, location, folder)
+
+
+def download(client: "MlflowClient", location: str, name: str) -> bytes:
+    from mlflow.artifacts import download_artifacts
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = download_artifacts(f"{location}/{name}", dst_path=folder, tracking_uri=client.tracking_uri)
+        return Path(path).read_bytes()
 
 
 def user() -> str:

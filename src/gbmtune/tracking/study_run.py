@@ -10,26 +10,16 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, RunTag, ViewType
 from mlflow.exceptions import MlflowException
-from mlflow.utils.mlflow_tags import MLFLOW_USER
 
 from gbmtune.errors import StoreError
-from gbmtune.tracking import artifacts, runs, tags, trial_run
-from gbmtune.tracking.runs import (
-    HEARTBEAT_SECONDS,
-    SILENCE_SECONDS,
-    discard_trial,
-    end_dead_studies,
-    end_run,
-    is_alive_elsewhere,
-    owner,
-)
-from gbmtune.tracking.store import Store, user
+from gbmtune.tracking import runs, tags, trial_run
+from gbmtune.tracking.store import Store, upload, user
 from gbmtune.tuning.records import Trial, TrialFit
 
 _VIEW = "trials"
 
 
-def link(base: str, experiment_id: str) -> str:
+def trials_link(base: str, experiment_id: str) -> str:
     """The page of the study's trials in the UI that is served at `base`."""
     query = f"workflowType=machine_learning&viewStateShareKey={_VIEW}"
     return f"{base.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
@@ -42,16 +32,16 @@ class StudyRun:
         self, client: MlflowClient, store: Store, name: str, key: str, say: Callable[[str], None], is_refit: bool
     ) -> None:
         self.client = client
-        end_dead_studies(client, store, name)
+        runs.end_dead_studies(client, store, name)
         experiment_id = _experiment(client, store, name, say)
         parents = runs.parent_runs(client, name)
         for parent in parents:
-            if is_alive_elsewhere(store, parent):
+            if runs.is_alive_elsewhere(store, parent):
                 raise StoreError(
                     f"The study {name!r} is being run by {parent.data.tags[tags.OWNER]}. Choose another --study or, "
-                    f"if that process has died, try again in {SILENCE_SECONDS} seconds."
+                    f"if that process has died, try again in {runs.SILENCE_SECONDS} seconds."
                 )
-        claim = {tags.OWNER: owner(), tags.HEARTBEAT: str(time.time())}
+        claim = {tags.OWNER: runs.owner(), tags.HEARTBEAT: str(time.time())}
         if same := [parent for parent in parents if parent.data.tags[tags.KEY] == key]:
             self.run = same[0]
             self.log(labels=claim)
@@ -64,13 +54,8 @@ class StudyRun:
                 f"The data, target, split or search differ from those of the earlier {name!r}, so this is a new study. "
                 "The earlier one stays, and its model versions still load."
             )
-        identity = {
-            tags.FORMAT: tags.FORMAT_VERSION,
-            tags.STUDY: name,
-            tags.KEY: key,
-            tags.GROUP: key,
-            MLFLOW_USER: user(),
-        }
+        identity = {tags.FORMAT: tags.FORMAT_VERSION, tags.STUDY: name, tags.KEY: key, tags.GROUP: key}
+        identity["mlflow.user"] = user()
         title, kind = (f"{name} refit", {tags.REFIT: "true"}) if is_refit else (name, {})
         self.run = client.create_run(experiment_id, tags=identity | claim | kind, run_name=title)
 
@@ -78,11 +63,11 @@ class StudyRun:
         self, choose: Callable[[list[Trial]], list[Trial]], say: Callable[[str], None]
     ) -> tuple[list[Trial], dict[int, TrialFit]]:
         """The finished trials, and the results of those that `choose` picks. Failed or damaged ones will run again."""
-        for run in list(runs.trial_runs(self.client, self.run, "attributes.status = 'FAILED'")):
-            discard_trial(self.client, run)
+        for run in runs.trial_runs(self.client, self.run, "attributes.status = 'FAILED'"):
+            runs.discard_trial(self.client, run)
         found: dict[int, tuple[Trial, str]] = {}
         # A trial that the user has deleted still counts: the later ones were planned from it.
-        for run in runs.trial_runs(self.client, self.run, "attributes.status = 'FINISHED'", ViewType.ALL):
+        for run in runs.trial_runs(self.client, self.run, "attributes.status = 'FINISHED'", deleted_too=True):
             trial = Trial.from_json(run.data.tags[tags.TRIAL])
             found[trial.number] = trial, run.info.run_id
         fits = {}
@@ -92,7 +77,7 @@ class StudyRun:
                 fits[trial.number] = fit
             else:
                 say(f"The files of trial {trial.number} are lost or damaged, so it runs again.")
-                discard_trial(self.client, run)
+                runs.discard_trial(self.client, run)
                 del found[trial.number]
         return [trial for trial, _ in found.values()], fits
 
@@ -114,21 +99,21 @@ class StudyRun:
             synchronous=True,
         )
         if files:
-            artifacts.upload(self.client, self.run.info.artifact_uri, files)
+            upload(self.client, self.run.info.artifact_uri, files)
 
-    def save_view(self, maximize: bool, options: Iterable[str]) -> None:
-        """Store what `link` opens: this study's trials, best first, with these options as columns."""
+    def save_view(self, ascending: bool, options: Iterable[str]) -> None:
+        """Store what `trials_link` opens: this study's trials, best first, with these options as columns."""
         columns = ["metrics.`score`", "metrics.`best_round`", f"tags.`{tags.STATE}`"]
         view = {
             "searchFilter": f"tags.`{tags.GROUP}` = '{self.run.data.tags[tags.KEY]}'",
             "orderByKey": columns[0],
-            "orderByAsc": not maximize,
+            "orderByAsc": ascending,
             "selectedColumns": [*columns, *(f"params.`{name}`" for name in options)],
         }
         self.client.set_experiment_tag(self.run.info.experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view))
 
     def end(self, status: str) -> None:
-        end_run(self.client, self.run, status)
+        runs.end_run(self.client, self.run, status)
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
@@ -136,7 +121,7 @@ class StudyRun:
         stop = Event()
 
         def beat() -> None:
-            while not stop.wait(HEARTBEAT_SECONDS):
+            while not stop.wait(runs.HEARTBEAT_SECONDS):
                 with suppress(MlflowException):  # the next trial's record reports it
                     self.log(labels={tags.HEARTBEAT: time.time()})
 

@@ -7,17 +7,19 @@ STUDY = "gbmtune.study"  # on parent runs: the study's name
 KEY = "gbmtune.key"  # on parent runs: the digest of all that decides the trials
 DATA = "data"  # on parent runs: the table's file name, or what stands for it
 REFIT = "gbmtune.refit"  # on the parent runs that hold a refitted model, and no trials
-MAXIMIZE = "gbmtune.maximize"  # on parent runs: whether a higher score is better
 OWNER = "gbmtune.owner"  # on parent runs: who is running it
 HEARTBEAT = "gbmtune.heartbeat"  # on parent runs: when its owner was last alive, in seconds since the epoch
 
 TRIAL = "gbmtune.trial"  # on trial runs: the Trial, as JSON
+PARENT = "mlflow.parentRunId"  # on trial runs
 NUMBER = "trial"  # on trial runs
 STATE = "state"  # on trial runs: complete, pruned or failed
 GROUP = "gbmtune.group"  # on a parent run and its trials alike: its KEY, so that one filter finds them all
+DESCRIPTION = "mlflow.note.content"  # on runs and experiments: Markdown that MLflow's UI shows
 
 FINISHED = "gbmtune.finished"  # on registered models: when the study last finished, in seconds since the epoch
 SCORED = "scored"  # on model versions: on the "test" rows, on "validation" rows, or "no"
 
 BEST, REFITTED, SO_FAR = "best", "refit", "so-far"  # aliases; the last is not stored, but looked for among the trials
 MODEL_FILE, RECIPE_FILE = "model.gbm", "recipe.json"  # in a model's folder
+LOADER = "gbmtune_loader"  # the module by which MLflow loads a registered model

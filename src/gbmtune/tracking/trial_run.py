@@ -9,13 +9,14 @@ import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 from mlflow.exceptions import MlflowException
-from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NOTE
 
 from gbmtune.engine.boosting import FitHistory
 from gbmtune.errors import ModelFileError
 from gbmtune.model.importance import Importance
 from gbmtune.model.model import Model
-from gbmtune.tracking import artifacts, models, tags
+from gbmtune.tracking import models, tags
+from gbmtune.tracking.runs import model_location
+from gbmtune.tracking.store import download, upload
 from gbmtune.tuning.records import TrialFit, TrialResult
 
 _HISTORY, _IMPORTANCE, _OOF = "history.json", "importance.json", "out_of_fold.npy"
@@ -39,23 +40,23 @@ def log_trial(
     trial, fit = result.trial, result.fit
     ended = int(1000 * (trial.started + trial.seconds))
     run_tags = {
-        MLFLOW_PARENT_RUN_ID: parent.info.run_id,
+        tags.PARENT: parent.info.run_id,
         tags.GROUP: parent.data.tags[tags.KEY],
         tags.NUMBER: str(trial.number),
         tags.STATE: trial.state,
         tags.TRIAL: trial.to_json(),
-        **({MLFLOW_RUN_NOTE: trial.error} if trial.error else {}),
+        **({tags.DESCRIPTION: trial.error} if trial.error else {}),
     }
     name = f"trial-{trial.number}"
     run = client.create_run(parent.info.experiment_id, int(1000 * trial.started), run_tags, name).info
     metrics = []
     if fit is not None and trial.score is not None:
-        logged = models.log_model(client, run, name, fit.model.to_bytes())
+        logged = models.log_model(client, run, name, fit.model)
         files = {**fit_files(fit), **plots}
         if with_oof:
             np.save(buffer := io.BytesIO(), fit.oof)
             files[_OOF] = buffer.getvalue()
-        artifacts.upload(client, run.artifact_uri, files)
+        upload(client, run.artifact_uri, files)
         single = {"best_round": fit.model.history.best_round, "work": trial.work}
         single |= {f"best_{metric}": score for metric, score in result.scores.items()}
         metrics = [
@@ -83,10 +84,10 @@ def read_fit(client: MlflowClient, run: Run) -> TrialFit | None:
     """What `log_trial` stored, or None if any of it is lost or damaged."""
 
     def read(name: str) -> bytes:
-        return artifacts.download(client, run.info.artifact_uri, name)
+        return download(client, run.info.artifact_uri, name)
 
     try:
-        model_file = artifacts.download(client, models.location_of(client, run), tags.MODEL_FILE)
+        model_file = download(client, model_location(client, run), tags.MODEL_FILE)
         stored = json.loads(read(_IMPORTANCE))
         importance = Importance(**stored | {"mean": np.array(stored["mean"]), "std": np.array(stored["std"])})
         oof = np.load(io.BytesIO(read(_OOF)))

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 
 from gbmtune.errors import StoreError
-from gbmtune.tracking.finding import latest_study, no_such_study
+from gbmtune.tracking.load import latest_study, no_such_study
 from gbmtune.tracking.store import Store, redacted
-from gbmtune.tracking.study_run import link
+from gbmtune.tracking.study_run import trials_link
 
 _HOST = "127.0.0.1"
 _PORTS_TO_TRY = 20
@@ -28,7 +28,7 @@ def serving(study: str | None, first_port: int) -> Iterator[tuple[str, subproces
         if (experiment := client.get_experiment_by_name(study)) is None:
             raise no_such_study(client, store, study)
     if store.is_server:
-        yield link(store.address, experiment.experiment_id), None
+        yield trials_link(store.address, experiment.experiment_id), None
         return
 
     port = _free_port(first_port)
@@ -44,7 +44,7 @@ def serving(study: str | None, first_port: int) -> Iterator[tuple[str, subproces
                     last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
                     raise StoreError(f"MLflow's UI did not start: {redacted(last_words)}")
                 time.sleep(0.2)
-            yield link(f"http://{_HOST}:{port}", experiment.experiment_id), server
+            yield trials_link(f"http://{_HOST}:{port}", experiment.experiment_id), server
         finally:
             server.terminate()
             server.wait()

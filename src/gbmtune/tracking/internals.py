@@ -1,9 +1,15 @@
-"""The care of a local SQLite database, where MLflow has no call for it or would take long to import."""
+"""All that gbmtune knows of MLflow beyond its public API: its SQLite tables, and three private hooks.
+
+Each is here because MLflow has no call for it, or takes over a second to import. tests/tracking/test_internals.py
+fails when MLflow changes one.
+"""
 
 import sqlite3
 import uuid
 from contextlib import closing
+from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import quote, unquote, urlparse
 from urllib.request import url2pathname
 
@@ -29,7 +35,7 @@ def _connect(database: Path) -> closing[sqlite3.Connection]:
     return closing(sqlite3.connect(database, timeout=20))
 
 
-def create(database: Path, artifacts: Path) -> None:
+def create_database(database: Path, artifacts: Path) -> None:
     """Build the database under another name, since a half-built one cannot be opened again."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
@@ -46,15 +52,12 @@ def create(database: Path, artifacts: Path) -> None:
         draft.replace(database)
 
 
-def holds(database: Path, key: str) -> bool:
-    """Whether some run has this study key: an answer that does not wait for MLflow to be imported."""
+def has_study_key(database: Path, key: str) -> bool:
     with _connect(database) as connection:
-        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'tags'").fetchone():
-            return False
         return bool(connection.execute("SELECT 1 FROM tags WHERE key = ? AND value = ?", (tags.KEY, key)).fetchone())
 
 
-def aliased(database: Path, study: str | None, alias: str) -> tuple[str, int, Path] | None:
+def aliased_folder(database: Path, study: str | None, alias: str) -> tuple[str, int, Path] | None:
     """The name, version and local folder of that model of the study or, with no name, of the one that finished last."""
     query = """
         SELECT name, version, source FROM registered_model_aliases JOIN model_versions USING (name, version)
@@ -81,3 +84,29 @@ def relocate(database: Path, artifacts: Path) -> None:
                         f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
                         {"old": old, "new": here.as_uri()},
                     )
+
+
+def close_connections(client: Any) -> None:
+    """MLflow never closes them. Doing so folds SQLite's log into the database, and lets a notebook's user move it."""
+    client._tracking_client.store.engine.dispose()
+    client._get_registry_client().store.engine.dispose()
+
+
+def upload_folder(client: Any, location: str, folder: str) -> None:
+    """The public calls query the location of each run or model, and keep using it after the store has moved."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    get_artifact_repository(location, tracking_uri=client.tracking_uri).log_artifacts(folder)
+
+
+@cache
+def skip_signature_checks() -> None:
+    """Under any signature MLflow refuses polars. gbmtune's models, and no others, are left to check their own input."""
+    import mlflow.pyfunc as pyfunc  # `from mlflow import pyfunc` gives a lazy stand-in for the module
+
+    if enforce := getattr(pyfunc, "_enforce_schema", None):  # without the hook, pandas and JSON still work
+
+        def unless_ours(rows: Any, schema: Any, flavor: str | None = None, *more: Any, **named: Any) -> Any:
+            return rows if flavor == tags.LOADER else enforce(rows, schema, flavor, *more, **named)
+
+        pyfunc._enforce_schema = unless_ours  # type: ignore[assignment]
