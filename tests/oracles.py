@@ -38,8 +38,8 @@ def grow(X, g, h, rows, depth, min_samples, l2=0.0, max_leaves=math.inf):
 
 def boost(X, start, derivatives, options, weights=None):
     """Raw training scores [outputs, rows] of Newton boosting on all rows. derivatives(raw) gives -gradient, Hessian."""
-    weights = np.ones(len(X)) if weights is None else weights
-    raw = np.tile(np.reshape(start, (-1, 1)), len(X)).astype(float)
+    weights = np.ones(len(X)) if weights is None else weights / weights.mean()
+    raw = np.zeros(len(X)) + (start if np.ndim(start) == 2 else np.reshape(start, (-1, 1)))
     for _ in range(options.rounds):
         gradients, hessians = (np.broadcast_to(term, raw.shape) * weights for term in derivatives(raw))
         for scores, g, h in zip(raw, gradients, hessians, strict=True):

@@ -128,6 +128,21 @@ def test_editing_a_callee_in_another_file_clears_the_cache(tmp_path):
     assert answers == [["1", "0"], ["1", "1"], ["22", "0"]]
 
 
+def test_a_model_predicts_where_no_cache_folder_can_be_made(tmp_path):
+    shutil.copytree(Path(gbmtune.__file__).parent, tmp_path / "gbmtune", ignore=shutil.ignore_patterns("__pycache__"))
+    blocked = tmp_path / "gbmtune" / "engine" / "kernels" / "__pycache__"
+    blocked.touch()  # a file in a folder's place stops root too
+    model = gbmtune.train(np.arange(40.0)[:, None], np.arange(40.0), rounds=3)
+    model.save(tmp_path / "model.gbm")
+    code = (
+        "import gbmtune, numpy as np; from gbmtune.model.training import engine_is_cached\n"
+        f"print(gbmtune.load_model({str(tmp_path / 'model.gbm')!r}).predict(np.ones((1, 1)))[0], engine_is_cached())"
+    )
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    assert python(code, PYTHONPATH=str(tmp_path), **nowhere) == f"{model.predict(np.ones((1, 1)))[0]} False\n"
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
 def test_a_second_process_compiles_nothing():
     use = (
         "import gbmtune, numpy as np; X = np.random.default_rng(0).random((99, 3))\n"

@@ -1,5 +1,7 @@
-"""Threads inside one fit give way when they do not get the cores."""
+"""How many threads there are, and how those inside one fit give way when they do not get the cores."""
 
+import io
+import os
 import time
 from contextlib import closing
 from types import SimpleNamespace
@@ -30,3 +32,15 @@ def test_a_team_starts_small_and_leaves_ever_more_to_one_thread_when_starved(mon
     work, workers = zip(*calls, strict=True)
     assert workers == (2, 2, 2, 2, 2, 2, 1, 2, 1, 1, 1, 1, 2)
     assert work[7] == work[0] < work[4] / 100
+
+
+def test_all_cores_honours_a_containers_cpu_quota(monkeypatch):
+    quota, exists, open_file = "/sys/fs/cgroup/cpu.max", os.path.exists, open
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    monkeypatch.setattr(os.path, "exists", lambda path: path == quota or exists(path))
+    monkeypatch.setattr(
+        "builtins.open",
+        lambda path, *a, **k: io.StringIO("300000 100000") if path == quota else open_file(path, *a, **k),
+    )
+    assert threads.all_cores.__wrapped__() == 3

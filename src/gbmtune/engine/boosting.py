@@ -39,14 +39,15 @@ class FitHistory:
 @dataclass(frozen=True)
 class Labels:
     y: Array
-    weights: Array | None = None
+    weights: Array | None = None  # only their ratios matter
+    offset: Array | None = None  # [outputs, rows]: raw scores to start from, to which the forest's are added
 
 
 @dataclass(frozen=True)
 class Boosted:
     forest: Forest
     history: FitHistory
-    valid_raw: Array  # [outputs, validation rows]
+    valid_raw: Array  # [outputs, validation rows]; unlike `forest.raw`, it includes their offset
     work: float  # counted, not timed; about nanoseconds of one core
 
 
@@ -62,14 +63,19 @@ def fit_forest(
     work_limit: float | None = None,
 ) -> Boosted:
     """`directions` is each column's monotone constraint. `callback` gets the rounds done, and may raise."""
-    units, valid = loss.units(train.y, train.weights), valid or Labels(np.empty(0))
-    weights, weight_unit = _normalized(train.weights)
-    count_bits = 0 if weights is None and _narrow_cells_suffice(loss, train.y, units) else len(train.y).bit_length()
-    l2 = min(1e30, options.l2 / weight_unit / loss.hessian_unit(units))
+    if valid and (valid.offset is None) != (train.offset is None):
+        raise ValueError("the training and validation rows must both have an offset, or neither")
+    valid_offset = valid.offset if valid else None
+    train, valid = _for_loop(train, loss), _for_loop(valid, loss) if valid else Labels(np.empty(0))
+    units = loss.units(train.y, train.weights, train.offset)
+    narrow = train.weights is None and _narrow_cells_suffice(loss, train.y, units)
+    count_bits = 0 if narrow else len(train.y).bit_length()
+    mean_weight = 1.0 if train.weights is None else float(train.weights.sum() / np.count_nonzero(train.weights))
+    l2 = min(1e30, options.l2 * mean_weight / loss.hessian_unit(units))  # l2 counts in rows of the mean weight
     settings = _settings(options, loss, units, data, len(train.y), l2, count_bits, work_limit)
     cells = make_cells(len(train.y), settings)
-    train_rows = make_rows(data.train, train.y, weights, loss, units, options.rounds, cells)
-    valid_rows = make_rows(data.valid, valid.y, _normalized(valid.weights)[0], loss, units, options.rounds)
+    train_rows = make_rows(data.train, train.y, train.weights, train.offset, loss, units, options.rounds, cells)
+    valid_rows = make_rows(data.valid, valid.y, valid.weights, valid.offset, loss, units, options.rounds)
     useful = (train_rows.size + _SEARCH_ROWS) * settings.features // _WORKER_VALUES
     workers = max(1, min(threads, len(train_rows.losses), useful))
     thinning = options.thinning * loss.thinning_unit(train.y)
@@ -89,25 +95,41 @@ def fit_forest(
 
     def curve(rows: Rows, labels: Labels) -> list[float]:
         total_weight = rows.weights.sum() if rows.weights.size else rows.size
-        return loss.curve(rows.curve[:rounds] / total_weight, labels.y, labels.weights, units).tolist()
+        with np.errstate(over="ignore"):  # Huber's loss is in the target's units squared, so it may be infinite
+            return loss.curve(rows.curve[:rounds] / total_weight, labels.y, labels.weights, units).tolist()
 
     valid_curve = curve(valid_rows, valid) if valid_rows.size else []
-    best = int(np.argmin(valid_curve)) + 1 if valid_curve else rounds
+    best = int(progress["best_round"][0])
     history = FitHistory(curve(train_rows, train), valid_curve, best, min(valid_curve, default=None), loss.metric)
     starts = starts[: best * loss.outputs + 1].copy()
     forest = Forest(data.edges, leaves[: starts[-1]].copy(), starts, units.start, units.step)
     if thinning.any():  # SHAP values need covers from a fair sample, and the thinned rows are not one
         forest.recount(data.train, train_rows.size, threads)
     valid_raw = forest.to_raw(forest.sums(data.valid, valid_rows.size, threads))
+    if valid_offset is not None:
+        valid_raw += valid_offset
     return Boosted(forest.pruned(), history, valid_raw, float(progress["work"][0]))
 
 
-def _normalized(weights: Array | None) -> tuple[Array | None, float]:
-    """The weights divided by their median (None if all are equal), and that divisor."""
-    if weights is None or weights.min() == weights.max():
-        return None, 1.0 if weights is None else float(weights[0])
-    unit = max(float(np.median(weights[weights > 0])), float(weights.max()) * 1e-20)
-    return weights / unit, unit
+def _for_loop(labels: Labels, loss: Loss) -> Labels:
+    """With normalized weights. If the loss depends on y - raw alone, the offset is subtracted from the targets."""
+    y, weights, offset = labels.y, _normalized(labels.weights), labels.offset
+    if offset is not None and (offset.shape != (loss.outputs, len(y)) or not np.isfinite(offset).all()):
+        raise ValueError(f"an offset must be {loss.outputs} x {len(y)} finite numbers")
+    if offset is not None and loss.identity_link:
+        return Labels(y - offset[0], weights)
+    return Labels(y, weights, offset)
+
+
+def _normalized(weights: Array | None) -> Array | None:
+    """The weights divided by their median, or None if all are equal."""
+    if weights is None:
+        return None
+    weights = weights / weights.max()
+    weights /= max(np.median(weights[weights > 0]), 1e-20)
+    # Gradients are float32 anyway. Rounding now drops the last bits, in which two scalings of the same weights differ.
+    weights = weights.astype(np.float32).astype(np.float64)
+    return None if weights.min() == weights.max() else weights
 
 
 def _narrow_cells_suffice(loss: Loss, y: Array, units: Units) -> bool:

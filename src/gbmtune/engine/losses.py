@@ -19,7 +19,7 @@ _MOST_THINNING = 50  # more would save no time, and cost the Hessians' sums thei
 
 @dataclass(frozen=True)
 class Units:
-    """A target y is (y - shift) / scale in the loop, where raw scores begin at `first_raw`.
+    """A target y is (y - shift) / scale in the loop, where raw scores begin at `first_raw` plus any offset.
 
     Outside it, a raw score is start + step * (the sum of the leaves' values).
     """
@@ -36,13 +36,15 @@ class Loss:
 
     kind, metric, parameter, outputs = layout.SQUARED, "rmse", 0.0, 1
     unit_hessian = True  # every row's Hessian is 1
+    identity_link = True  # the loss depends on y - raw alone
     min_hessian, max_value = 0.0, math.inf
     least_target = -math.inf
 
     def check(self, y: Array, training: bool) -> None:
         """Refuse targets that this loss has no meaning for."""
 
-    def units(self, y: Array, weights: Array | None) -> Units:
+    def units(self, y: Array, weights: Array | None, offset: Array | None = None) -> Units:
+        """With an identity link there is no `offset`: the caller has subtracted it from `y`."""
         peak = _power_of_two(max(y.max(), -y.min()))  # sums of the targets themselves might overflow
         scaled = y / peak
         centre = self._centre(scaled, weights)
@@ -103,6 +105,7 @@ class Huber(Loss):
         return Quantile(0.5)._centre(y, weights)
 
     def best_constant(self, y: Array, weights: Array | None) -> float:
+        weights = None if weights is None else weights / weights.max()  # their own sum might overflow
         centre = self._centre(y, weights)
         for _ in range(50):  # each reweighted mean lowers the loss
             irls = self.parameter / np.maximum(np.abs(y - centre), self.parameter)
@@ -119,7 +122,7 @@ class Huber(Loss):
 class Tweedie(Loss):
     """Deviance with a log link. Power 1 is Poisson's, and power 2 is gamma's."""
 
-    kind, metric, unit_hessian = layout.TWEEDIE, "deviance", False
+    kind, metric, unit_hessian, identity_link = layout.TWEEDIE, "deviance", False, False
     min_hessian, max_value = 1e-3, 2.0
     least_target = 0.0
 
@@ -134,9 +137,16 @@ class Tweedie(Loss):
         if training and y.max() == 0:
             raise InputError("The poisson and tweedie losses need a target above 0, but all are 0.")
 
-    def units(self, y: Array, weights: Array | None) -> Units:
+    def units(self, y: Array, weights: Array | None, offset: Array | None = None) -> Units:
         mean = self._centre(y / y.max(), weights) * y.max()
-        return Units(np.log([mean]), scale=mean)
+        if offset is None:
+            return Units(np.log([mean]), scale=mean)
+        # The gradients sum to 0 where exp(start) = sum(y * exp((1 - power) * offset)) / sum(exp((2 - power) * offset)).
+        middle = np.median(offset)
+        centred = np.clip(offset[0] - middle, -80, 80)  # as the loop's exp does
+        observed = self._centre(y / mean * np.exp((1 - self.parameter) * centred), weights)
+        first_raw = np.log(observed / self._centre(np.exp((2 - self.parameter) * centred), weights)) - middle
+        return Units(np.log([mean]) + first_raw, scale=mean, first_raw=first_raw)
 
     def hessian_unit(self, units: Units) -> float:
         return float(units.scale ** (2 - self.parameter))
@@ -163,13 +173,15 @@ class Tweedie(Loss):
 class LogLoss(Loss):
     """One logit for two classes, and one raw score a class for more."""
 
-    metric, unit_hessian = "log_loss", False
+    metric, unit_hessian, identity_link = "log_loss", False, False
     min_hessian, max_value = 1e-3, 4.0
 
     def __init__(self, classes: int) -> None:
         self.kind, self.outputs = (layout.LOGISTIC, 1) if classes == 2 else (layout.SOFTMAX, classes)
 
-    def units(self, y: Array, weights: Array | None) -> Units:
+    def units(self, y: Array, weights: Array | None, offset: Array | None = None) -> Units:
+        if offset is not None:  # the best constant beside it has no closed form
+            return Units(np.zeros(self.outputs))
         totals = np.bincount(y.astype(np.intp), weights, minlength=max(2, self.outputs))
         logs = np.log(np.maximum(totals / totals.sum(), 1e-12))
         start = logs[1:] - logs[0] if self.outputs == 1 else logs
@@ -201,8 +213,9 @@ def _power_of_two(size: Any) -> float:
 
 def default_huber_delta(y: Array) -> float:
     """Huber's usual 1.345 deviations, with the deviation measured so that outliers do not inflate it."""
-    distances = np.abs(y - np.median(y))
-    return 1.345 * 1.4826 * float(np.median(distances[distances > 0])) if distances.any() else 1.0
+    quarters = y / 4  # so that no difference or midpoint overflows
+    distances = np.abs(quarters - np.median(quarters))
+    return 4 * 1.345 * 1.4826 * float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 
 def loss_for(options: GBMOptions, classes: int) -> Loss:

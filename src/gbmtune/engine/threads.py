@@ -1,9 +1,9 @@
 """How many threads to use, and two ways to run kernels on them: `over_ranges` for chunks, `Team` for one fit."""
 
-import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels.barrier import CANCELLED
@@ -15,9 +15,12 @@ _STARVED = 0.6  # a worker is starved if its CPU time is below this fraction of 
 _LONG_ENOUGH = 0.02  # seconds; a shorter slice is too noisy to judge
 
 
+@cache
 def all_cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, within its affinity and its container's CPU quota."""
+    from joblib import cpu_count  # not at the top: predicting one row need not wait for the import
+
+    return cpu_count()
 
 
 def thread_count(threads: int | None) -> int:

@@ -19,14 +19,17 @@ def make_cells(size: int, settings: Settings) -> Array:
 
 
 def make_rows(
-    columns: Array, y: Array, weights: Array | None, loss: Loss, units: Units, rounds: int, cells: Array | None = None
-) -> Rows:
+    columns: Array, y: Array, weights: Array | None, offset: Array | None, loss: Loss, units: Units, rounds: int,
+    cells: Array | None = None,
+) -> Rows:  # fmt: skip
     """Training rows, if they have `cells`; otherwise validation rows."""
     size, partial = len(y), len(y) % STEP
     # The stripes depend on the rows alone, so sums over them do not depend on the threads.
     stripes = 1 if size <= TILE else min(_MOST_STRIPES, max(2, 1 << (size // _STRIPE_ROWS).bit_length()))
     raw, tail = aligned((loss.outputs, row_stride(size)), np.float64), np.zeros((2, STEP))
     raw += units.first_raw
+    if offset is not None:
+        raw[:, :size] += offset
     tail[0], tail[0, :partial] = units.shift, y[size - partial :]
     tail[1, :partial] = 1 if weights is None else weights[size - partial :]
     if cells is not None and loss.outputs == 1:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,10 @@ class _FolderCache(FunctionCache):
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    """Compile a function that Python calls. It releases the GIL and is cached on disk, if possible."""
     dispatcher: Any = njit(**_FLAGS)(function)
-    dispatcher._cache = _FolderCache(function)
+    with suppress(RuntimeError):  # numba found no writable folder, so each process compiles in memory
+        dispatcher._cache = _FolderCache(function)
     return dispatcher
 
 
@@ -44,4 +46,5 @@ def inline(function: Callable[..., Any]) -> Any:
 
 def is_cached(dispatcher: Any) -> bool:
     """Whether some compiled form of a kernel is in memory or on disk."""
-    return bool(dispatcher.signatures or dispatcher._cache._cache_file._load_index())
+    cache = dispatcher._cache
+    return bool(dispatcher.signatures or (isinstance(cache, _FolderCache) and cache._cache_file._load_index()))
