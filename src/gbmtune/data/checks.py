@@ -17,7 +17,9 @@ _SUSPICIOUS = 0.08  # the share of a constant prediction's error that a leaking 
 def study_warnings(data: Dataset, roles: Roles) -> Iterator[str]:
     y, features = data.y, data.schema.features
     size = int(np.clip(_LEAK_CELLS // (len(features) + 1), 1000, 20_000))
-    for name in suspicious_columns(data.take(sample_rows(len(y), size))):
+    # With its copy in the sample, any fine measurement would predict a row.
+    rows = np.arange(len(y)) if roles.group or data.groups is None else np.unique(data.groups, return_index=True)[1]
+    for name in suspicious_columns(data.take(rows[sample_rows(len(rows), size)])):
         yield f"Column {name!r} alone predicts the target almost perfectly. If it is not known at prediction, drop it."
 
     if roles.task is None and not data.target.labels and (y == y.round()).all():
@@ -47,10 +49,12 @@ def suspicious_columns(dataset: Dataset) -> list[str]:
     if len(y) < _LEAST_ROWS:
         return []
     if dataset.target.labels:
-        error = _misses
-    else:
-        error, y = _squared_error, y / (np.abs(y).max() or 1)
-    constant = error(np.zeros(len(y), np.int64), y)
+        error, constant = _misses, _misses(np.zeros(len(y), np.int64), y)
+    else:  # clipped, since otherwise one huge value decides every error
+        low, high = np.quantile(y, [0.01, 0.99], method="nearest")
+        y = y.clip(low, high) if low < high else y
+        y = y / (np.abs(y).max() or 1)
+        error, constant = _squared_error, float(np.var(y[1::2]) * len(y[1::2]))
     found = [
         feature.column
         for feature, values in zip(dataset.schema.features, dataset.matrix.T, strict=True)

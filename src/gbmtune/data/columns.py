@@ -119,6 +119,7 @@ class Column:
 
     def note_strays(self, strays: pl.Series, reading: ReadState) -> None:
         if len(strays):
+            reading.with_strays.add(self.name)
             reading.notes.append(
                 f"Column {strays.name!r} holds {self.kind}s; {len(strays):,} of its values cannot be read as one and "
                 f"count as missing: {listed(strays.unique(maintain_order=True).to_list(), 3)}."

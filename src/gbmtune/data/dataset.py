@@ -27,7 +27,7 @@ class Dataset:
     encoded: Array  # [the table's rows, features], as from Schema.encode
     y: Array  # float64; the class index for classes
     weights: Array | None = None
-    groups: Array | None = None  # a code for each row's group
+    groups: Array | None = None  # a code for each row's group: the user's or, without one, the row's copies
     order: Array | None = None  # the rank of each row's time; equal times have equal ranks
     rows: Array | None = None  # indexes into `encoded`; None for all of it
 

@@ -8,7 +8,9 @@ import polars as pl
 
 from gbmtune.arrays import Array
 from gbmtune.data.columns import Column
+from gbmtune.data.copies import copy_groups
 from gbmtune.data.dataset import Dataset, group_codes, parse_weights, usable_rows, without_unusable_rows
+from gbmtune.data.drift import usual_values
 from gbmtune.data.io.sources import as_array, as_floats, as_series, check_length
 from gbmtune.data.kinds import KINDS, detect_kind
 from gbmtune.data.kinds.ignore import Ignored
@@ -17,6 +19,7 @@ from gbmtune.data.names import find_columns, listed, positional_names
 from gbmtune.data.parse.coded import Values, uncoded
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Kind, Roles
+from gbmtune.data.row_numbers import ROW_NUMBER, is_named_as_id
 from gbmtune.data.schema import Schema
 from gbmtune.data.table import filled_columns
 from gbmtune.data.target import learn_target
@@ -30,7 +33,8 @@ def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) ->
     has_roles = roles.drop or roles.kinds or len(roles.named_columns) > 1
     if labels is not None and not has_roles and (matrix := as_floats(array)) is not None:
         check_length(labels, len(matrix), "target")
-        schema = Schema(tuple(map(Number, positional_names(matrix.shape[1]))), positional=True)
+        columns = tuple(map(Number, positional_names(matrix.shape[1])))
+        schema = Schema(columns, positional=True, usual=usual_values(matrix, columns))
         target, encoded = learn_target(labels, roles, reading, verbatim=True)
         dataset = Dataset(schema, target, matrix, encoded, parse_weights(weights, len(matrix), reading))
         dataset = without_unusable_rows(dataset)
@@ -40,6 +44,8 @@ def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) ->
         if labels is not None:
             check_length(labels, len(next(iter(table.values()))), "target")
         dataset = infer_dataset(table, roles, reading, labels, weights, positional=array is not None)
+        if dataset.groups is None and any(column.levels for column in dataset.schema.inputs):
+            dataset = replace(dataset, groups=copy_groups(dataset))  # a level's target mean must not see a row's copy
     reading.warn()
     return dataset
 
@@ -87,6 +93,12 @@ def infer_dataset(
             columns.append(column)
         elif name in (roles.weight, roles.time):
             _, table[name] = _input_column(raw, reading, "number" if name == roles.weight else roles.kinds.get(name))
+    # A row number is an input after all if it is the time, or if the table has nothing else to learn from.
+    has_inputs = not all(column.reason for column in columns)
+    for at, column in enumerate(columns):
+        is_needed = column.name == roles.time or not (has_inputs or is_named_as_id(column.name))
+        if column.reason == ROW_NUMBER and is_needed:
+            columns[at] = Number(column.name)
     weights = uncoded(table[roles.weight]) if weights is None and roles.weight else weights
     weights = parse_weights(weights, len(y), reading)
 
@@ -101,6 +113,7 @@ def infer_dataset(
     reading.table = None  # a file's text takes more memory than the matrix
     schema = Schema(tuple(column.fitted(table[column.name]) for column in columns), positional)
     matrix = schema.matrix((table[column.name] for column in schema.inputs), len(y))
+    schema = replace(schema, usual=usual_values(matrix, schema.inputs, roles.time))
     groups = None if roles.group is None else group_codes(uncoded(table[roles.group]))
     order = None if roles.time is None else _time_ranks(uncoded(table[roles.time]))
     return Dataset(schema, target, matrix, y, weights, groups, order)

@@ -67,6 +67,11 @@ def find_columns(wanted: Sequence[str], present: Sequence[str], what: str, other
     return [candidates[0] for candidates in found]
 
 
+def words_of(name: str) -> list[str]:
+    """The words of `order_date`, `Order Date` or `orderDate`, in lower case."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
 def listed(values: Sequence[object], most: int = 5) -> str:
     """The first few values for a message, quoted so that control characters do not reach a terminal."""
     shown = ", ".join(repr(value)[:60] for value in values[:most])

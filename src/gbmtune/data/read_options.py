@@ -65,6 +65,7 @@ class ReadState:
     separator: str | None = None
     decimal_marks: set[str] | None = None  # those that some value proves; None until a column asks
     date_orders: set[str] | None = None  # likewise
+    with_strays: set[str] = field(default_factory=set)  # columns whose unreadable values have been noted
     notes: list[str] = field(default_factory=list)  # for the user: what was skipped or could not be read
 
     def text_samples(self, pattern: str) -> "list[pl.Series]":
@@ -77,6 +78,10 @@ class ReadState:
         rows = rows.select(pl.col(pl.String).str.strip_chars())
         found = rows.select(pl.all().str.contains(pattern).any()).row(0) if rows.width else []
         return list(compress(rows, found))
+
+    def note_changes(self, by_column: dict[str, str]) -> None:
+        """One warning for a column is enough, and that about its stray words says more."""
+        self.notes += [note for name, note in by_column.items() if name not in self.with_strays]
 
     def warn(self) -> None:
         """Hand the notes to a caller who has no other way to see them."""

@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from gbmtune.data.columns import Column
+from gbmtune.data.drift import LEAST_ROWS, DriftCheck, Usual
 from gbmtune.data.io.sources import as_array, as_floats, is_pandas_category, is_pandas_frame, pandas_category, raw_table
 from gbmtune.data.kinds import KINDS
 from gbmtune.data.limits import check_memory
@@ -32,6 +33,7 @@ class Feature(NamedTuple):
 class Schema:
     columns: tuple[Column, ...]  # every candidate input, the ignored ones included
     positional: bool = False  # learned from an array, so the names are ours and not the user's
+    usual: tuple[Usual, ...] = ()  # for each input
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
@@ -55,15 +57,26 @@ class Schema:
         """The width of an array of numbers that is its own encoding, or -1."""
         return len(self.inputs) if all("f" in column.plain_dtypes for column in self.inputs) else -1
 
+    @cached_property
+    def drift(self) -> DriftCheck:
+        return DriftCheck(self.inputs, self.usual)
+
     def encode(self, source: Any) -> np.ndarray:
-        """Raw rows as a float matrix [rows, features], where NaN is missing. It may be the caller's own array."""
-        is_plain = type(source) is np.ndarray and source.shape[1:] == (self._plain_width,)
-        if is_plain and (floats := as_floats(source)) is not None:
-            return floats
-        if is_pandas_frame(source) and (typed := self._encode_typed_pandas(source)) is not None:
-            return typed
+        """Raw rows as a float matrix [rows, features], where NaN is missing. It may be the caller's own array.
+
+        Warns of values that cannot be read, and of columns that are unlike those of the training rows.
+        """
+        if type(source) is np.ndarray and source.shape[1:] == (self._plain_width,):
+            matrix = as_floats(source)
+        else:
+            matrix = self._encode_typed_pandas(source) if is_pandas_frame(source) else None
+        if matrix is not None and len(matrix) < LEAST_ROWS:
+            return matrix
         reading = ReadState()
-        matrix = self.encode_table(self.raw(source, reading), reading)
+        if matrix is None:
+            matrix = self.encode_table(self.raw(source, reading), reading)
+        if len(matrix) >= LEAST_ROWS:
+            reading.note_changes(self.drift.check(matrix))
         reading.warn()
         return matrix
 
@@ -134,7 +147,7 @@ class Schema:
             {"kind": column.kind} | validator(type(column)).dump_python(column, mode="json", exclude_defaults=True)
             for column in self.columns
         ]
-        return {"columns": columns} | ({"positional": True} if self.positional else {})
+        return {"columns": columns, "positional": self.positional, "usual": [list(each) for each in self.usual]}
 
     @staticmethod
     def from_dict(stored: Any) -> "Schema":
@@ -142,7 +155,10 @@ class Schema:
         if unknown := {column["kind"] for column in stored["columns"]} - KINDS.keys():
             raise ValueError(f"a column has the unknown kind {unknown.pop()!r}")
         columns = tuple(validator(KINDS[column["kind"]]).validate_python(column) for column in stored["columns"])
-        schema = Schema(columns, bool(stored.get("positional")))
+        usual = tuple(Usual(*map(float, each)) for each in stored.get("usual", ()))
+        schema = Schema(columns, bool(stored.get("positional")), usual)
+        if len(usual) not in (0, len(schema.inputs)) or not all(0 <= each.known <= 1 for each in usual):
+            raise ValueError("the usual values do not fit the columns")
         if len(schema.names) != len(columns) or any(bool(c.reason) == bool(c.feature_names) for c in columns):
             raise ValueError("two columns have one name, or one lacks the features of its kind")
         return schema

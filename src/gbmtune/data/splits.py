@@ -14,7 +14,7 @@ def holdout(data: Dataset, roles: Roles, fraction: float, seed: int) -> Split:
     """One split, with about `fraction` of the rows (or of the groups) held out."""
     if data.order is not None:
         return _forward_splits(data, roles, [1 - fraction])[0]
-    classes, units, shuffled, strata = _stratify(data, seed)
+    classes, units, shuffled, strata = _stratify(data, roles, seed)
     # Every stratum is a run of `shuffled`, so taking units at even steps takes the same share of each.
     held = np.diff(np.floor(np.arange(len(shuffled) + 1) * fraction + 0.5)) > 0
     if strata.max() <= 1:  # a score for two classes needs both, however rare one is
@@ -30,13 +30,13 @@ def make_folds(data: Dataset, roles: Roles, folds: int, holdout_fraction: float,
         return [holdout(data, roles, holdout_fraction, seed)]
     if data.order is not None:
         return _forward_splits(data, roles, [fold / (folds + 1) for fold in range(1, folds + 1)])
-    classes, units, shuffled, strata = _stratify(data, seed)
+    classes, units, shuffled, strata = _stratify(data, roles, seed)
     if classes.max() == 1:  # each fold should validate on both classes
         folds = max(2, min(folds, int(np.count_nonzero(strata == strata[0]))))
     return _usable([_split(shuffled[fold::folds], units, classes) for fold in range(folds)], data, roles)
 
 
-def _stratify(data: Dataset, seed: int) -> tuple[Array, Array, Array, Array]:
+def _stratify(data: Dataset, roles: Roles, seed: int) -> tuple[Array, Array, Array, Array]:
     """Shuffle the units (groups, or else rows) and sort them into strata by the rarest class that each holds.
 
     Returns each row's class and unit, then the units in that order and the stratum of each.
@@ -46,7 +46,9 @@ def _stratify(data: Dataset, seed: int) -> tuple[Array, Array, Array, Array]:
     strata = np.full(units.max() + 1, rarity.max())
     np.minimum.at(strata, units, rarity[classes])
     shuffled = np.random.default_rng(seed).permutation(len(strata))
-    shuffled = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    # Copies are also sorted by their number, so that units taken at even steps hold equal shares of the rows.
+    sizes = np.bincount(units) if roles.group is None else np.ones(len(strata))
+    shuffled = shuffled[np.lexsort((sizes[shuffled], strata[shuffled]))]
     return classes, units, shuffled, strata[shuffled]
 
 
@@ -83,5 +85,5 @@ def _forward_splits(data: Dataset, roles: Roles, shares: list[float]) -> list[Sp
 def _usable(splits: list[Split], data: Dataset, roles: Roles) -> list[Split]:
     if usable := [(train, valid) for train, valid in splits if len(train) and len(valid)]:
         return usable
-    what = "rows" if roles.group is None else f"groups of {roles.group!r}"
+    what = f"groups of {roles.group!r}" if roles.group else "rows" if data.groups is None else "distinct rows"
     raise InputError(f"Too few {what} to hold some out and train on the rest: the table has {len(data):,} rows.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ import polars as pl
 
 from gbmtune.arrays import Array
 from gbmtune.data.checks import study_warnings
-from gbmtune.data.dataset import Dataset
+from gbmtune.data.copies import copy_groups, first_copies
+from gbmtune.data.dataset import Dataset, dataset_for
 from gbmtune.data.inference import infer_dataset, match_roles
 from gbmtune.data.kinds.category import Category
 from gbmtune.data.parse.coded import Values, as_frame
 from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.roles import Roles
 from gbmtune.data.table import filled_columns
+from gbmtune.errors import InputError
 
 _SAMPLE_ROWS = 1000
 
@@ -40,8 +42,28 @@ def load_study_table(source: Any, roles: Roles, read_options: ReadOptions | None
     positive = data.target.positive
     share = "" if positive is None else f", in {np.mean(data.y == positive):.1%} of the rows"
     decisions = (data.target.describe() + share, *data.schema.describe())
+    if data.groups is None and (groups := copy_groups(data)) is not None:
+        data, copies = replace(data, groups=groups), len(data) - len(np.unique(first_copies(data, groups)))
+        decisions += (f"Copies of other rows: {copies:,} of {len(data):,}, kept with them in every split",)
     warnings = (*reading.notes, *study_warnings(data, roles))
     return StudyTable(data, roles, sample, decisions, warnings, _fingerprint(table, roles, data))
+
+
+def load_test_table(table: StudyTable, source: Any, read_options: ReadOptions) -> tuple[StudyTable, Dataset]:
+    """The user's own test rows without copies of training rows, and `table` with a decision that counts those."""
+    data, roles = table.dataset, table.roles
+    test = dataset_for(data.schema, data.target, source, roles.weight, read_options=read_options, group=roles.group)
+    both = Dataset(data.schema, data.target, np.vstack([data.matrix, test.matrix]), np.concatenate([data.y, test.y]))
+    groups = copy_groups(both)
+    if groups is not None and test.groups is None:
+        test = replace(test, groups=groups[len(data) :])
+    new = np.flatnonzero(first_copies(both, groups)[len(data) :] >= len(data))
+    if len(new) == len(test):
+        return table, test
+    if not len(new):
+        raise InputError("Every test row is a copy of a training row, so none can test the model. Give other rows.")
+    decision = f"Copies of training rows: {len(test) - len(new):,} of the {len(test):,} test rows, left out of the test"
+    return replace(table, decisions=(*table.decisions, decision)), test.take(new)
 
 
 def _fingerprint(table: dict[str, Values], roles: Roles, data: Dataset) -> str:

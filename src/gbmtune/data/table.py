@@ -96,6 +96,10 @@ def encoded_batches(
     path: Path, schema: Schema, keep: Sequence[str], reading: ReadState
 ) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
     """For each batch: the columns to keep, untouched, and the model's inputs, read under the file's options."""
+    counts = []
     for batch in read_batches(path, reading):
         kept = pl.DataFrame([batch[name] for name in find_columns([*dict.fromkeys(keep)], batch.columns, "to keep")])
-        yield kept, schema.encode_table(schema.raw(batch, reading), reading)
+        matrix = schema.encode_table(schema.raw(batch, reading), reading)
+        counts.append(schema.drift.count(matrix))
+        yield kept, matrix
+    reading.note_changes(schema.drift.warnings(np.sum(counts, axis=0)))

@@ -8,11 +8,11 @@ import polars as pl
 
 from gbmtune.arrays import Array
 from gbmtune.data.columns import Column, Detected, RawColumn
-from gbmtune.data.names import UNNAMED
 from gbmtune.data.parse.coded import Values, uncoded
 from gbmtune.data.parse.numbers import Notation, has_numbers, is_code, is_huge, parse_numbers
 from gbmtune.data.parse.text import parse_booleans, unreadable
 from gbmtune.data.read_options import ReadState
+from gbmtune.data.row_numbers import ROW_NUMBER, is_row_number
 
 _MOST_RANKS = 4096
 
@@ -50,9 +50,7 @@ class Number(Column):
         return values
 
     def why_useless(self, parsed: Values) -> str:
-        values = uncoded(parsed)
-        is_index = self.name == f"{UNNAMED}0" and values.dtype.is_integer() and values.n_unique() == len(values)
-        return super().why_useless(values) or ("a saved row index" if is_index else "")
+        return super().why_useless(parsed) or (ROW_NUMBER if is_row_number(uncoded(parsed)) else "")
 
     def fitted(self, parsed: Values) -> Self:
         if not ((values := uncoded(parsed)).dtype.is_integer() and is_huge(values)):
