@@ -106,6 +106,7 @@ class Config(_Section):
     options: Changes = {}
 
     study: str | None = None
+    experiment: str | None = None
     trials: Annotated[int, Field(ge=1, le=100_000)]
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     threads: int | None = None
@@ -160,6 +161,11 @@ _SHORTCUTS = (
     | {field.name: "read" for field in fields(ReadOptions)}
     | {"folds": "validation", "test_fraction": "validation", "lag": "search"}
 )
+_SECTIONS = {
+    name: section
+    for section, model in (("validation", Validation), ("search", SearchSettings), ("final", Final))
+    for name in model.model_fields
+}
 
 
 def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -180,7 +186,8 @@ def _explained(error: ValidationError) -> str:
     key = ".".join(str(part) for part in problem["loc"] if part not in ("range", "choices"))
     if unknown:
         known = [] if "." in key else [*Config.model_fields, *_SHORTCUTS]
-        hint = f" It belongs under `{_SHORTCUTS[key]}`." if key in _SHORTCUTS else did_you_mean(key, known)
+        section = _SHORTCUTS.get(key) or _SECTIONS.get(key)
+        hint = f" It belongs under `{section}`, as `{section}.{key}`." if section else did_you_mean(key, known)
         return f"Unknown setting {key!r}.{hint}"
     if problem["type"] == "missing":
         return f"The config lacks the key {key!r}."

@@ -1,7 +1,7 @@
 """A fold: its training and validation rows, and the features and bins that are learned from the training rows."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from threading import Lock
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.binning import BinnedData, bin_data
+from gbmtune.features.background import background_rows
 from gbmtune.features.families import OPTIONAL, Lookup
 from gbmtune.features.families.base import Learned
 from gbmtune.features.map import FeatureMap
@@ -30,6 +31,10 @@ class Fold:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fold, (self.train, self.valid), {"_cache": dict(self._cache)}
+
+    @cached_property
+    def background(self) -> Array:
+        return background_rows(self.train)
 
     def binned(
         self, options: GBMOptions | None = None, monotone: frozenset[int] = frozenset(), threads: int = 1

@@ -13,7 +13,7 @@ from gbmtune.engine.forest import Forest
 from gbmtune.engine.kernels.layout import BINS, LEAF
 from gbmtune.errors import ModelFileError
 
-FORMAT, VERSION = "gbmtune model", 2
+FORMAT, VERSION = "gbmtune model", 3
 _HEADER = "model.json"
 
 

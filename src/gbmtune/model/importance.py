@@ -13,8 +13,9 @@ from gbmtune.engine.binning import Edges
 from gbmtune.engine.explain import changes_of_sums
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
+from gbmtune.model.member import Member
 from gbmtune.model.metrics import metric_for
-from gbmtune.model.model import Member, Model
+from gbmtune.model.model import Model
 
 _MOST_SCORES = 2**23  # shuffled raw scores that are held at once
 

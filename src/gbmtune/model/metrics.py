@@ -19,7 +19,7 @@ class Outcome:
     y: Array
     predicted: Array
     weights: Array | None
-    loss: Any  # the Loss that made the predictions
+    loss: Any  # the Loss whose quantile, delta or power the metrics use
     positive: int | None = None
     threshold: float | None = None
 

@@ -1,7 +1,7 @@
 """A trained model: it predicts from raw rows, and saves itself."""
 
 import os
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,54 +14,15 @@ from gbmtune.data.io.write import hstack_unique, replacing
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
 from gbmtune.engine.boosting import FitHistory
-from gbmtune.engine.explain import shapley_values
-from gbmtune.engine.forest import Forest
 from gbmtune.engine.losses import Loss, loss_for
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError, ModelFileError
-from gbmtune.features.map import FeatureMap
-from gbmtune.model.file import forest_from_dict, forest_to_dict, pack, unpack
+from gbmtune.model.file import pack, unpack
 from gbmtune.model.intervals import Intervals
+from gbmtune.model.member import Member
 from gbmtune.model.metrics import METRICS, Outcome, predicted_classes
+from gbmtune.model.shapley import explain_member
 from gbmtune.options import GBMOptions
-
-
-@dataclass(frozen=True)
-class Member:
-    """One forest of a model, with the features that it reads and its weight in the blend."""
-
-    options: GBMOptions
-    features: FeatureMap
-    forest: Forest
-    weight: float = 1.0
-
-    def raw(self, matrix: Array, threads: int = 1) -> Array:
-        raw = self.forest.raw(self.features.apply(matrix), threads)
-        return raw if self.weight == 1 else raw * self.weight
-
-    def pruned(self) -> "Member":
-        """Without the features that the forest does not read. An array that needs no derived ones is not copied."""
-        if not self.features.derived:
-            return self
-        edges = self.forest.edges
-        used = np.sort(edges.sources)
-        forest = replace(self.forest, edges=replace(edges, sources=used.searchsorted(edges.sources)))
-        return replace(self, features=self.features.only(used.tolist()), forest=forest)
-
-    def to_dict(self) -> dict[str, Any]:
-        # JSON's keys are text, and these mappings' keys need not be.
-        options = {
-            name: [*value.items()] if isinstance(value, dict) else value for name, value in vars(self.options).items()
-        }
-        forest = forest_to_dict(self.forest)
-        return {"options": options, "features": self.features.to_dict(), "forest": forest, "weight": self.weight}
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any], columns: int) -> "Member":
-        options = {name: dict(value) if isinstance(value, list) else value for name, value in stored["options"].items()}
-        features = FeatureMap.from_dict(stored["features"], columns)
-        forest = forest_from_dict(stored["forest"], len(features.inputs))
-        return cls(GBMOptions().updated(options), features, forest, float(stored["weight"]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,6 +37,8 @@ class Model:
     scores: dict[str, float] = field(default_factory=dict)  # on the validation rows
     threshold: float | None = None  # of the positive class's probability, where the metric needs one
     intervals: Intervals | None = None
+    nonnegative: bool = False  # no training target was below 0, so no prediction is
+    metric_options: dict[str, Any] = field(default_factory=dict)  # the loss that a study scores all its trials by
 
     def __repr__(self) -> str:
         trees = sum(member.forest.trees for member in self.members)
@@ -94,9 +57,24 @@ class Model:
     def loss(self) -> Loss:
         return loss_for(self.options, len(self.target.labels))
 
+    @cached_property
+    def scoring_loss(self) -> Loss:
+        """It gives the metric its quantile, delta or power."""
+        return loss_for(self.options.updated(self.metric_options), len(self.target.labels))
+
+    @property
+    def _sign(self) -> int:
+        """Trees add up the logit of the second of two classes, and users are given that of the positive one."""
+        return -1 if self.target.positive == 0 else 1
+
+    def link(self, raw: Array) -> Array:
+        """Raw scores [outputs, rows] as predictions [rows], or as probabilities [rows, classes]."""
+        predicted = self.loss.link(raw)
+        return np.maximum(predicted, 0.0) if self.nonnegative else predicted
+
     def predict(self, rows: Any, threads: int | None = None) -> Array:
         """A number, or a label, for each row of a file, a polars or pandas frame, or an array."""
-        predicted = self.loss.link(self.raw_scores(self.schema.encode(rows), threads))
+        predicted = self.link(self.raw_scores(self.schema.encode(rows), threads))
         if self.classes is None:
             return predicted
         return self.classes[predicted_classes(predicted, self.target.positive, self.threshold)]
@@ -108,17 +86,17 @@ class Model:
                 f"This model predicts the number {self.target.name!r}, not classes. "
                 "Use predict, or train with task='classification'."
             )
-        return self.loss.link(self.raw_scores(self.schema.encode(rows), threads))
+        return self.link(self.raw_scores(self.schema.encode(rows), threads))
 
     def predict_raw(self, rows: Any, threads: int | None = None) -> Array:
-        """Scores before the link: [rows], or [rows, classes] for more than two classes."""
+        """Scores before the link: [rows], or [rows, classes]. Of two classes, the logit of the positive one."""
         raw = self.raw_scores(self.schema.encode(rows), threads)
-        return raw[0] if len(raw) == 1 else raw.T
+        return raw[0] * self._sign if len(raw) == 1 else raw.T
 
     def predict_interval(self, rows: Any, coverage: float = 0.9, threads: int | None = None) -> pl.DataFrame:
         """`lower` and `upper` bounds that hold the target for this share of rows like the held-out ones."""
         matrix = self.schema.encode(rows)
-        return self.bounds(matrix, self.loss.link(self.raw_scores(matrix, threads)), coverage, threads)
+        return self.bounds(matrix, self.link(self.raw_scores(matrix, threads)), coverage, threads)
 
     def bounds(self, matrix: Array, predicted: Array, coverage: float, threads: int | None = 1) -> pl.DataFrame:
         """`predict_interval`, for encoded rows and their predictions."""
@@ -126,7 +104,7 @@ class Model:
             cause = "had no held-out rows" if self.classes is None else "predicts classes; use predict_proba"
             raise InputError(f"There are no intervals, because this model {cause}.")
         lower, upper = self.intervals.bounds(matrix, predicted, coverage, thread_count(threads))
-        least = self.loss.least_target
+        least = 0.0 if self.nonnegative else self.loss.least_target
         return pl.DataFrame({"lower": np.maximum(lower, least), "upper": np.maximum(upper, least)})
 
     def explain(self, rows: Any, threads: int | None = None) -> pl.DataFrame:
@@ -147,12 +125,10 @@ class Model:
         place = {column.name: at for at, column in enumerate(self.schema.columns)}
         values, base = np.zeros((self.loss.outputs, len(place), len(matrix))), np.zeros(self.loss.outputs)
         for member in self.members:
-            by_feature, own_base = shapley_values(member.forest, member.features.apply(matrix), thread_count(threads))
-            base += member.weight * own_base
-            for feature, inputs in enumerate(member.features.inputs):
-                sources = {place[self.schema.features[index].column] for index in inputs}
-                for source in sources:
-                    values[:, source] += by_feature[:, feature] * (member.weight / len(sources))
+            by_column, member_base = explain_member(member, self.schema, matrix, thread_count(threads))
+            base += self._sign * member_base
+            for name, credits in by_column.items():
+                values[:, place[name]] += self._sign * credits
         return values, base
 
     def raw_scores(self, matrix: Array, threads: int | None = 1) -> Array:
@@ -164,7 +140,7 @@ class Model:
         return raw
 
     def outcome(self, raw: Array, y: Array, weights: Array | None) -> Outcome:
-        return Outcome(y, self.loss.link(raw), weights, self.loss, self.target.positive, self.threshold)
+        return Outcome(y, self.link(raw), weights, self.scoring_loss, self.target.positive, self.threshold)
 
     def to_bytes(self) -> bytes:
         curves = {"train": np.array(self.history.train), "valid": np.array(self.history.valid)}
@@ -189,8 +165,10 @@ class Model:
                 dict(stored["scores"]),
                 None if stored["threshold"] is None else float(stored["threshold"]),
                 stored["intervals"] and Intervals.from_dict(stored["intervals"], len(schema.features)),
+                bool(stored.get("nonnegative")),
+                dict(stored.get("metric_options", {})),
             )
-            if {len(member.forest.start) for member in model.members} != {model.loss.outputs}:
+            if {len(member.forest.start) for member in model.members} != {model.scoring_loss.outputs}:
                 raise ValueError("the trees do not match the classes")
         except ModelFileError:
             raise

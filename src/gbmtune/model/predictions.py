@@ -23,7 +23,7 @@ def predictions(
     explain: bool = False,
 ) -> pl.DataFrame:
     """One row for each of the encoded ones. `as_text` spells labels as the training file did."""
-    target, predicted = model.target, model.loss.link(model.raw_scores(matrix, threads))
+    target, predicted = model.target, model.link(model.raw_scores(matrix, threads))
     columns: list[np.ndarray | pl.Series] = [predicted]
     if target.labels:
         labels = pl.Series(target.spellings if as_text else target.labels)
@@ -35,12 +35,15 @@ def predictions(
 
 
 def _explanations(model: Model, matrix: np.ndarray, threads: int | None) -> pl.DataFrame:
-    """Shapley values and their base. Of more than two classes, those of each row's predicted one."""
+    """Shapley values and their base. They explain the positive one of two classes, or the predicted one of more."""
     names = [*(f"shap_{column.name}" for column in model.schema.columns), "base_value"]
     table, step = np.empty((len(matrix), len(names))), _EXPLAINED_VALUES // (len(names) * model.loss.outputs) + 1
     for start in range(0, len(matrix), step):
         part = matrix[start : start + step]
-        values, base = model.shapley_values(part, threads)
+        credits, base = model.shapley_values(part, threads)
         chosen = model.raw_scores(part, threads).argmax(axis=0)
-        table[start : start + step] = np.column_stack([values[chosen, :, np.arange(len(part))], base[chosen]])
-    return pl.DataFrame(table, schema=names, orient="row")
+        table[start : start + step] = np.column_stack([credits[chosen, :, np.arange(len(part))], base[chosen]])
+    values = pl.DataFrame(table, schema=names, orient="row")
+    if (positive := model.target.positive) is None:
+        return values
+    return values.with_columns(explained_class=pl.lit(model.target.spellings[positive]))

@@ -18,9 +18,10 @@ from gbmtune.engine.losses import Loss, default_huber_delta, loss_for
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.features.fold import Fold
-from gbmtune.model.intervals import fixed_intervals
+from gbmtune.model.intervals import simple_intervals
+from gbmtune.model.member import Member
 from gbmtune.model.metrics import Metric, best_threshold, metric_for, usual_scores
-from gbmtune.model.model import Member, Model
+from gbmtune.model.model import Model
 from gbmtune.options import GBMOptions, LossName
 
 
@@ -107,6 +108,7 @@ def fit(
     options: GBMOptions,
     *,
     metric: str | None = None,
+    metric_options: Mapping[str, Any] | None = None,
     threads: int = 1,
     callback: Callable[[int], object] | None = None,
     work_limit: float | None = None,
@@ -118,8 +120,19 @@ def fit(
     features, binned = fold.binned(options, frozenset(constraints), threads)
     directions = np.array([constraints.get(inputs[0], 0) for inputs in features.inputs], np.float64)
     boosted = fit_forest(binned, *labels, loss, options, directions, threads, callback, work_limit)
-    members = (Member(options, features, boosted.forest).pruned(),)
-    model = Model(fold.train.schema, fold.train.target, members, boosted.history, chosen.name)
+    member = Member(options, features, boosted.forest).pruned()
+    if any(len(inputs) > 1 for inputs in member.features.inputs):
+        member = replace(member, background=fold.background[:, member.inputs])
+    data = fold.train
+    model = Model(
+        data.schema,
+        data.target,
+        (member,),
+        boosted.history,
+        chosen.name,
+        nonnegative=not data.target.labels and bool(data.y.min() >= 0),
+        metric_options=dict(metric_options or {}),
+    )
     return Fit(
         validated(model, boosted.valid_raw, fold.valid) if fold.valid else model, boosted.valid_raw, boosted.work
     )
@@ -131,7 +144,7 @@ def validated(model: Model, raw: Array, held_out: Dataset) -> Model:
     threshold = best_threshold(outcome, metric)
     if threshold is not None:
         outcome = replace(outcome, threshold=threshold)
-    intervals = fixed_intervals(outcome.errors) if model.classes is None else None
+    intervals = simple_intervals(outcome.predicted, outcome.errors) if model.classes is None else None
     return replace(model, threshold=threshold, scores=usual_scores(outcome, metric), intervals=intervals)
 
 

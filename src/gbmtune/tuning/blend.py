@@ -6,30 +6,25 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
-from gbmtune.model.metrics import METRICS, metric_for
-from gbmtune.model.training import resolve_options
-from gbmtune.options import GBMOptions
-from gbmtune.tuning.verdict import outcome_of
+from gbmtune.model.metrics import METRICS
+from gbmtune.model.model import Model
 
 _STEPS = 16
 _WORTH_A_MEMBER = 2e-4  # of the loss
 
 
-def choose_blend(
-    oof_raws: Sequence[Array], held_out: Dataset, options: GBMOptions, metric: str | None, most: int
-) -> dict[int, float]:
+def choose_blend(oof_raws: Sequence[Array], held_out: Dataset, model: Model, most: int) -> dict[int, float]:
     """Weights for at most `most` of the candidates, by position, heaviest first. They add up to 1.
 
     Starting from the best one, the candidate that most improves the average is added, again and again. Whole-number
     votes fit noise far less than free weights would.
     """
-    options, loss = resolve_options(options, held_out)
-    chosen = metric_for(metric, loss)
+    chosen = METRICS[model.metric]
     if chosen.thresholded:  # too coarse to choose weights by
-        chosen = METRICS[loss.metric] if most > 1 else chosen
+        chosen = METRICS[model.loss.metric]
 
     def cost(raw: Array) -> float:
-        return chosen.loss(chosen.score(outcome_of(raw, held_out, options, chosen.name)))
+        return chosen.loss(chosen.score(model.outcome(raw, held_out.y, held_out.weights)))
 
     costs = [cost(raw) for raw in oof_raws]
     votes = [int(np.argmin(costs))]

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,8 +15,7 @@ from gbmtune.features.fold import Fold
 from gbmtune.interrupts import raise_if_set, stoppable_pool, wait_for
 from gbmtune.model.intervals import adaptive_intervals
 from gbmtune.model.model import Model
-from gbmtune.model.training import fit, validated
-from gbmtune.options import GBMOptions
+from gbmtune.model.training import validated
 from gbmtune.tuning.blend import choose_blend
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import CONSTANT, UNTUNED, Trial, TrialFit
@@ -26,22 +26,13 @@ _LARGE = 10**6  # values in a table on which threads serve one fit as well as th
 
 
 @dataclass(frozen=True)
-class WeightedTrial:
-    """A trial, and its weight in a final model."""
-
-    trial: Trial
-    options: GBMOptions
-    fit: TrialFit
-    weight: float
-
-
-@dataclass(frozen=True)
 class FinalModel:
-    model: Model
-    recipe: list[WeightedTrial]
+    model: Model  # the one to ship
+    scored: Model  # the one that the test rows scored; `model` is its recipe fitted on those rows too, or itself
+    blend: dict[int, float]  # its trials, by number, with their weights
     refitted: bool
-    verdict: Verdict | None  # None without test rows
-    test_scores: dict[str, float]
+    verdict: Verdict | None = None  # None without test rows
+    test_scores: dict[str, float] = field(default_factory=dict)
 
 
 def final_model_seconds(search: Search, threads: int) -> float:
@@ -51,60 +42,61 @@ def final_model_seconds(search: Search, threads: int) -> float:
 
 def _refit_seconds(search: Search, trials: Sequence[Trial], threads: int) -> float:
     """A guess at how long these trials and the baseline take to refit side by side, from how long their folds took."""
-    problem, baseline = search.problem, _untuned(search)
+    problem = search.problem
     if not problem.config.final.refit or not trials:
         return 0.0
-    fits = trials if trials == baseline else [*trials, *baseline]
-    seconds = [trial.seconds / len(trial.fold_scores) / problem.train_share**1.5 for trial in fits]
+    fits = [(trial, len(problem.dataset)) for trial in [*trials, *(t for t in _untuned(search) if [t] != trials)]]
+    fits += [(trial, len(problem.table.dataset)) for trial in trials if problem.has_test_share]
+    seconds = [trial.seconds / len(trial.fold_scores) * (rows / problem.fold_rows) ** 1.5 for trial, rows in fits]
     return max(*seconds, sum(seconds) / threads)
 
 
 def make_final_model(search: Search, threads: int, seconds_left: float = math.inf) -> FinalModel:
     """Short of time, the blend shrinks and, at the last, the best trial's own model is kept as it is."""
-    problem, untuned = search.problem, _untuned(search)
+    problem = search.problem
     for most in range(problem.config.final.blend, 0, -1):
-        recipe = _choose(search, most)
-        if in_time := _refit_seconds(search, [each.trial for each in recipe], threads) <= seconds_left:
+        blend = _choose(search, most)
+        if in_time := _refit_seconds(search, [search.trials[number] for number in blend], threads) <= seconds_left:
             break
     refitted = problem.config.final.refit and in_time
+    trained_on = problem.dataset if refitted else problem.folds[0].train
 
     with stoppable_pool(threads) as (pool, stop):
 
-        def build(trials: Sequence[WeightedTrial]) -> Model:
+        def start(blend: dict[int, float], fold: Fold) -> Future[Model]:
             if refitted:
-                return fit_recipe(problem, trials, threads, partial(raise_if_set, stop))
-            return _as_validated(problem, trials[0].fit)
+                return pool.submit(fit_blend, search, blend, fold, threads, partial(raise_if_set, stop))
+            return pool.submit(_as_validated, problem, search.fits[next(iter(blend))])
 
-        chosen = pool.submit(build, recipe)
+        scored = start(blend, fold := Fold(trained_on))
         if (test := problem.test) is None:
-            return FinalModel(wait_for(chosen), recipe, refitted, None, {})
+            return FinalModel(wait_for(scored), scored.result(), blend, refitted)
+        shipped = start(blend, Fold(problem.table.dataset)) if refitted and problem.has_test_share else scored
         baselines = {}
-        if untuned:
-            won = [each.trial for each in recipe] == untuned
-            baselines[UNTUNED] = chosen if won else pool.submit(build, [weighted_trial(search, untuned[0])])
-        model = wait_for(chosen)
-        trained_on = problem.dataset if refitted else problem.folds[0].train
-        baselines[CONSTANT] = pool.submit(constant_model, trained_on, model.options, problem.metric.name)
+        for trial in _untuned(search):
+            baselines[UNTUNED] = scored if list(blend) == [trial.number] else start({trial.number: 1.0}, fold)
+        model = wait_for(scored)
+        scoring = model.options.updated(model.metric_options)
+        baselines[CONSTANT] = pool.submit(constant_model, trained_on, scoring, problem.metric.name)
         scores = pool.submit(score_model, model, test)
-        rivals = {name: wait_for(future) for name, future in baselines.items()}
-        verdict = pool.submit(compare, model, rivals, test, problem.config.seed)
-        return FinalModel(model, recipe, refitted, wait_for(verdict), wait_for(scores))
+        others = {name: wait_for(future) for name, future in baselines.items()}
+        verdict = pool.submit(compare, model, others, test, problem.config.seed)
+        return FinalModel(wait_for(shipped), model, blend, refitted, wait_for(verdict), wait_for(scores))
 
 
-def fit_recipe(problem: Problem, recipe: Sequence[WeightedTrial], threads: int, callback: Callable[..., None]) -> Model:
-    """Fit each trial's options on all the rows outside the test share, and blend the forests by weight."""
-    fold, fitted = Fold(problem.dataset), {}
-    side_by_side = 1 if problem.dataset.encoded.size > _LARGE else min(threads, len(recipe))
+def fit_blend(search: Search, blend: dict[int, float], fold: Fold, threads: int, check: Callable[..., None]) -> Model:
+    """Fit each of these trials' options on the fold's rows, and add up the forests by weight."""
+    problem, numbers, models = search.problem, list(blend), {}
+    side_by_side = 1 if fold.train.encoded.size > _LARGE else min(threads, len(blend))
 
     def fit_member(at: int, _: int) -> None:
-        rounds = round(float(np.mean(recipe[at].trial.best_rounds)) / problem.train_share)  # more rows bear more trees
-        options = replace(recipe[at].options, rounds=max(1, rounds))
-        fitted[at] = fit(fold, options, metric=problem.metric.name, threads=threads // side_by_side, callback=callback)
+        options = search.fitted_options(search.trials[numbers[at]], len(fold.train))
+        models[numbers[at]] = problem.objective.fit(fold, options, threads // side_by_side, check).model
 
-    over_ranges(fit_member, len(recipe), 1, side_by_side)
-    members = tuple(replace(fitted[at].model.members[0], weight=each.weight) for at, each in enumerate(recipe))
-    oof = np.sum([each.weight * each.fit.oof for each in recipe], axis=0)
-    return calibrated(replace(fitted[0].model, members=members), oof, problem.held_out, threads)
+    over_ranges(fit_member, len(blend), 1, side_by_side)
+    members = tuple(replace(models[number].members[0], weight=weight) for number, weight in blend.items())
+    oof = np.sum([weight * search.fits[number].oof for number, weight in blend.items()], axis=0)
+    return calibrated(replace(models[numbers[0]], members=members), oof, problem.held_out, threads)
 
 
 def calibrated(model: Model, raw: Array, held_out: Dataset, threads: int = 1) -> Model:
@@ -112,7 +104,7 @@ def calibrated(model: Model, raw: Array, held_out: Dataset, threads: int = 1) ->
     model = validated(model, raw, held_out)
     if model.classes is not None:
         return model
-    return replace(model, intervals=adaptive_intervals(held_out.matrix, model.loss.link(raw), held_out.y, threads))
+    return replace(model, intervals=adaptive_intervals(held_out.matrix, model.link(raw), held_out.y, threads))
 
 
 def _as_validated(problem: Problem, fit: TrialFit) -> Model:
@@ -122,20 +114,18 @@ def _as_validated(problem: Problem, fit: TrialFit) -> Model:
     return calibrated(fit.model, fit.oof[:, : len(valid)], valid)
 
 
-def weighted_trial(search: Search, trial: Trial, weight: float = 1.0) -> WeightedTrial:
-    return WeightedTrial(trial, search.options(trial), search.fits[trial.number], weight)
-
-
-def _choose(search: Search, most: int) -> list[WeightedTrial]:
-    best, *others = (weighted_trial(search, trial) for trial in search.candidates)
+def _choose(search: Search, most: int) -> dict[int, float]:
+    best = search.fits[search.candidates[0].number].model
     # Raw scores of different losses are on different scales.
-    alike = [best, *(each for each in others if each.options.loss == best.options.loss)]
+    alike = [
+        trial.number
+        for trial in search.candidates
+        if search.options(trial).loss == search.options(search.candidates[0]).loss
+    ]
     if most == 1 or len(alike) == 1:
-        return [best]
-    problem = search.problem
-    oofs = [each.fit.oof for each in alike]
-    weights = choose_blend(oofs, problem.held_out, best.options, problem.metric.name, most)
-    return [replace(alike[index], weight=weight) for index, weight in weights.items()]
+        return {alike[0]: 1.0}
+    weights = choose_blend([search.fits[number].oof for number in alike], search.problem.held_out, best, most)
+    return {alike[index]: weight for index, weight in weights.items()}
 
 
 def _untuned(search: Search) -> list[Trial]:

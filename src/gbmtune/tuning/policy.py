@@ -22,10 +22,10 @@ def fold_count(validation: Validation, rows: int) -> int:
     return steps[max((least for least in steps if least <= rows), default=min(steps))]
 
 
-def work_limit(limit: WorkLimit | None, cells: int, is_start: bool) -> float | None:
+def work_limit(limit: WorkLimit | None, cells: int, is_start: bool) -> float:
     """The most work for one fit on this many rows x features x outputs."""
     if limit is None:
-        return None
+        return math.inf
     return max(limit.least, limit.per_cell * cells) * (limit.start_factor if is_start else 1)
 
 

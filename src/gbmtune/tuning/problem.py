@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gbmtune.config.settings import Config
+from gbmtune.config.settings import Changes, Config, Origin
 from gbmtune.data.dataset import Dataset, dataset_for
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Roles
@@ -25,6 +25,7 @@ from gbmtune.errors import InputError
 from gbmtune.features.fold import Fold
 from gbmtune.model.metrics import Metric
 from gbmtune.model.training import check_options, resolve_options, task_for
+from gbmtune.options import GBMOptions
 from gbmtune.tuning.policy import fold_count
 from gbmtune.tuning.trial import Objective
 
@@ -66,6 +67,11 @@ class Problem:
         return self.objective.folds
 
     @property
+    def has_test_share(self) -> bool:
+        """Whether the test rows were set aside from the table. A test file is never trained on."""
+        return len(self.dataset) < len(self.table.dataset)
+
+    @property
     def source(self) -> str:
         if self.from_memory:
             return "a table in memory"
@@ -82,8 +88,16 @@ class Problem:
         return self.table.dataset.take(np.concatenate(rows))
 
     @cached_property
-    def train_share(self) -> float:
-        return float(np.mean([len(fold.train) for fold in self.folds])) / len(self.dataset)
+    def fold_rows(self) -> float:
+        """The mean number of training rows in a fold."""
+        return float(np.mean([len(fold.train) for fold in self.folds]))
+
+    def options(self, changes: Changes, origin: Origin) -> GBMOptions:
+        """A trial's options. Huber's default delta is the study's: left to each fit, it would differ between folds."""
+        options = self.config.trial_options(changes, origin)
+        if options.loss == "huber" and options.huber_delta is None:
+            return replace(options, huber_delta=self.objective.metric_options["huber_delta"])
+        return options
 
     @cached_property
     def cells(self) -> int:
@@ -105,9 +119,11 @@ class Problem:
             "task": target.task,
             "positive": None if target.positive is None else target.labels[target.positive],
         }
+        roles = self.table.roles
+        in_order = {"drop": sorted(roles.drop), "kinds": dict(sorted(roles.kinds.items()))}
         return {
             "data": data,
-            "columns": asdict(self.table.roles) | inferred,
+            "columns": asdict(roles) | inferred | in_order,
             "metric": self.metric.name,
             "validation": validation,
             **{key: settings[key] for key in ("options", "search", "seed", "importance_repeats")},
@@ -116,12 +132,8 @@ class Problem:
 
     @cached_property
     def key(self) -> str:
-        # The order of the space's options matters, as they are drawn in that order; that of dropped columns does not.
-        columns = self.identity["columns"] | {
-            "drop": sorted(self.table.roles.drop),
-            "kinds": sorted(self.table.roles.kinds.items()),
-        }
-        identity = self.identity | {"columns": columns, "options": sorted(self.identity["options"].items())}
+        # The order of the space's options matters, as they are drawn in that order.
+        identity = self.identity | {"options": sorted(self.identity["options"].items())}
         return digest(json.dumps(identity).encode())
 
     @property
@@ -157,15 +169,14 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
     with ThreadPoolExecutor(threads) as pool:  # now, so that a cluster's workers need not each do it
         list(pool.map(lambda fold: fold.binned(threads=max(1, threads // len(folds))), folds))
 
-    if first.loss == "huber" and first.huber_delta is None:
-        # Left to each fit, it would differ between the folds, and so would the meaning of their scores.
-        config = Config.load(config, huber_delta=resolve_options(first, data)[0].huber_delta)
     metric = check_options(folds[0], first, config.metric)
     for fold, options in [*((fold, first) for fold in folds[1:]), *((folds[0], options) for options in others)]:
         check_options(fold, options, metric.name)
     if test:  # a test target that the loss cannot score must not wait until the search is over
         resolve_options(first, data)[1].check(test.y, training=False)
-    objective = Objective(folds, metric, config.importance_repeats)
+    scoring = resolve_options(first, data)[0]
+    metric_options = {name: getattr(scoring, name) for name in ("loss", "quantile", "huber_delta", "tweedie_power")}
+    objective = Objective(folds, metric, metric_options, config.importance_repeats)
     return Problem(config, name, rows is not None, test_rows is not None, table, data, test, objective)
 
 

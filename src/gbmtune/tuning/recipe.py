@@ -1,27 +1,22 @@
 """How a final model was made, as stored beside it, so that `refit` can make its like from other rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from gbmtune.config.settings import Config
 from gbmtune.errors import StoreError
-from gbmtune.tuning.final_model import WeightedTrial
-from gbmtune.tuning.problem import Problem
+from gbmtune.tuning.search import Search
 
 _FORMAT = 1
 
 
-def recipe_to_dict(problem: Problem, recipe: Sequence[WeightedTrial]) -> dict[str, Any]:
-    fixed = problem.config.options
-    members = [
-        {
-            "trial": each.trial.number,
-            "weight": each.weight,
-            "options": {name: value for name, value in asdict(each.options).items() if name not in fixed},
-        }
-        for each in recipe
-    ]
+def recipe_to_dict(search: Search, blend: Mapping[int, float]) -> dict[str, Any]:
+    problem, members = search.problem, []
+    for number, weight in blend.items():
+        options = asdict(search.options(search.trials[number]))
+        free = {name: value for name, value in options.items() if name not in problem.config.options}
+        members.append({"trial": number, "weight": weight, "options": free})
     # What the study's table settled stays settled, whatever the next table looks like.
     config = problem.config.plain() | problem.identity["columns"] | {"metric": problem.metric.name}
     return {"format": _FORMAT, "config": config, "from_memory": problem.from_memory, "members": members}

@@ -35,6 +35,7 @@ class Trial:
     seconds: float = 0.0
     error: str | None = None
     origin: Origin = "sampled"
+    budget_limit: float | None = None  # the work at which a time budget cut its fits short, if one did
 
     @property
     def is_start(self) -> bool:

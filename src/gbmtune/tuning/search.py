@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
+from statistics import fmean
 
 from gbmtune.config.settings import Config
 from gbmtune.errors import GbmtuneError
@@ -33,6 +34,19 @@ def candidates(trials: Iterable[Trial], config: Config, metric: Metric) -> list[
     return [t for rank, t in enumerate(ranked) if rank < config.search.candidates or t.is_start]
 
 
+def outdated(trials: Iterable[Trial], problem: Problem) -> set[int]:
+    """The recorded trials that must run again: those that a tighter budget cut short, and all planned from them."""
+    by_number, limit = {trial.number: trial for trial in trials}, _budget_limit(problem)
+    shortened = {number for number, trial in by_number.items() if (trial.budget_limit or math.inf) < limit}
+    first_affected = min(shortened, default=math.inf) + problem.config.search.lag
+    return shortened | {number for number in by_number if number >= first_affected}
+
+
+def _budget_limit(problem: Problem) -> float:
+    """The work that the time budget allows one fit. A unit of work is about a nanosecond."""
+    return 1e9 * (problem.config.time_budget or math.inf) * _BUDGET_SHARE / len(problem.folds)
+
+
 class Search:
     """The trials so far, with the bulky results of the candidates only."""
 
@@ -47,7 +61,18 @@ class Search:
 
     def options(self, trial: Trial) -> GBMOptions:
         """The options that reproduce the trial."""
-        return replace(self.problem.config.trial_options(trial.changes, trial.origin), rounds=trial.rounds)
+        return replace(self.problem.options(trial.changes, trial.origin), rounds=trial.rounds)
+
+    def fitted_options(self, trial: Trial, rows: int | None = None) -> GBMOptions:
+        """The trial's options for a fit without validation rows, by default on the whole table.
+
+        More rows bear more trees, but a `rounds` that the user has fixed stays a limit.
+        """
+        problem = self.problem
+        growth = (rows or len(problem.table.dataset)) / problem.fold_rows if problem.config.final.refit else 1
+        rounds = round(fmean(trial.best_rounds) * growth)
+        most = trial.rounds if "rounds" in problem.config.options else math.inf
+        return replace(self.options(trial), rounds=int(max(1, min(rounds, most))))
 
     def run(self, submit: Submit) -> Iterator[TrialResult | None]:
         """Yield each trial as it ends, and None ten times a second between them, so that the caller can stop."""
@@ -80,14 +105,12 @@ class Search:
         config = self.problem.config
         is_start = proposal.origin != "sampled"
         seen = [self.trials[earlier] for earlier in range(number - config.search.lag + 1)]
-        work_limit = policy.work_limit(config.search.work_limit, self.problem.cells, is_start)
-        if config.time_budget:  # a unit of work is about a nanosecond
-            work_limit = min(work_limit or math.inf, 1e9 * config.time_budget * _BUDGET_SHARE / len(self.problem.folds))
         return Plan(
             number,
             *proposal,
-            config.trial_options(proposal.changes, proposal.origin),
-            work_limit,
+            self.problem.options(proposal.changes, proposal.origin),
+            policy.work_limit(config.search.work_limit, self.problem.cells, is_start),
+            _budget_limit(self.problem),
             {} if is_start else policy.pruning_thresholds(seen, self.problem.metric, config.search.pruning),
         )
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from statistics import fmean
@@ -31,7 +32,15 @@ class Objective:
 
     folds: list[Fold]
     metric: Metric
+    metric_options: dict[str, Any]  # the loss and its parameter, which the metric keeps whatever a trial fits
     importance_repeats: int
+
+    def fit(
+        self, fold: Fold, options: GBMOptions, threads: int, check: Callable[..., None], work_limit: float | None = None
+    ) -> Fit:
+        check()
+        scoring: dict[str, Any] = {"metric": self.metric.name, "metric_options": self.metric_options}
+        return fit(fold, options, **scoring, threads=threads, callback=check, work_limit=work_limit)
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,8 @@ class Plan:
     origin: Origin
     changes: dict[str, Any]
     options: GBMOptions
-    work_limit: float | None
+    work_limit: float  # for one fit
+    budget_limit: float  # the same, as the time budget sets it
     thresholds: dict[int, PruningThreshold]  # by the number of folds done
 
 
@@ -59,7 +69,7 @@ def run_trial(objective: Objective, plan: Plan, threads: int, stop: Event) -> Tr
 
 def warm_up(objective: Objective, options: GBMOptions) -> None:
     """Compile, or load from disk, all that a trial runs, before several threads ask for it at once."""
-    plan = Plan(0, "default", {}, options.updated({"rounds": 1, "tree_depth": 1}), None, {})
+    plan = Plan(0, "default", {}, options.updated({"rounds": 1, "tree_depth": 1}), math.inf, math.inf, {})
     run_trial(replace(objective, folds=objective.folds[:1], importance_repeats=1), plan, 1, Event())
 
 
@@ -79,13 +89,9 @@ def failed_trial(plan: Plan, error: BaseException, started: float) -> TrialResul
 
 def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event, started: float) -> TrialResult:
     check = partial(raise_if_set, stop)
-
-    def fit_fold(fold: Fold, options: GBMOptions, work_limit: float | None = None) -> Fit:
-        check()
-        return fit(fold, options, metric=objective.metric.name, threads=threads, callback=check, work_limit=work_limit)
-
-    first = fit_fold(objective.folds[0], plan.options, plan.work_limit)
-    options = _within_limit(plan, first)
+    first = objective.fit(objective.folds[0], plan.options, threads, check, min(plan.work_limit, plan.budget_limit))
+    is_shortened = plan.budget_limit <= min(first.work, plan.work_limit)
+    options = _within_limit(plan.options, plan.budget_limit if is_shortened else plan.work_limit, first)
     fits = [first]
     state: TrialState = "complete"
     shift = 0.0
@@ -94,7 +100,7 @@ def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event,
         if threshold and objective.metric.loss(fmean(_fold_scores(fits, objective.metric))) > threshold.most_loss:
             state, shift = "pruned", threshold.shift
             break
-        fits.append(fit_fold(fold, options))
+        fits.append(objective.fit(fold, options, threads, check))
 
     fold_scores = _fold_scores(fits, objective.metric)
     shuffled = column_importance(
@@ -114,6 +120,7 @@ def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event,
         started=started,
         seconds=time.time() - started,
         origin=plan.origin,
+        budget_limit=plan.budget_limit if is_shortened else None,
     )
     scores = {name: fmean(each.model.scores.get(name, math.nan) for each in fits) for name in first.model.scores}
     return TrialResult(trial, asdict(options), scores, details)
@@ -138,9 +145,7 @@ def _fold_scores(fits: list[Fit], metric: Metric) -> list[float]:
     return scores
 
 
-def _within_limit(plan: Plan, first: Fit) -> GBMOptions:
+def _within_limit(options: GBMOptions, work_limit: float, first: Fit) -> GBMOptions:
     """Turn the limit on work into one on rounds, so that the logged options alone reproduce every fold."""
-    if plan.work_limit is None or first.work <= 0:
-        return plan.options
     ran = len(first.model.history.train)
-    return plan.options.updated({"rounds": min(plan.options.rounds, max(ran, int(ran * plan.work_limit / first.work)))})
+    return options.updated({"rounds": int(min(options.rounds, max(ran, ran * work_limit / max(first.work, 1))))})

@@ -11,9 +11,9 @@ from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.losses import Huber
 from gbmtune.features.fold import Fold
-from gbmtune.model.metrics import Outcome, best_threshold, metric_for, usual_scores
+from gbmtune.model.metrics import METRICS, Outcome, best_threshold, metric_for, usual_scores
 from gbmtune.model.model import Model
-from gbmtune.model.training import fit, resolve_options
+from gbmtune.model.training import fit
 from gbmtune.options import GBMOptions
 
 _RESAMPLES = 400
@@ -34,13 +34,6 @@ class Verdict:
     low: float  # a 95% interval
     high: float
     baselines: dict[str, Baseline]
-
-
-def outcome_of(raw: Array, held_out: Dataset, options: GBMOptions, metric: str | None) -> Outcome:
-    """Raw scores as predictions, with the decision threshold that suits these very rows."""
-    loss = resolve_options(options, held_out)[1]
-    outcome = Outcome(held_out.y, loss.link(raw), held_out.weights, loss, held_out.target.positive)
-    return replace(outcome, threshold=best_threshold(outcome, metric_for(metric, loss)))
 
 
 def _outcome(model: Model, data: Dataset) -> Outcome:
@@ -65,13 +58,13 @@ def constant_model(dataset: Dataset, options: GBMOptions, metric: str | None) ->
     if isinstance(model.loss, Huber):  # its fits start from the median, which any model beats on a skewed target
         forest = replace(forest, start=np.array([model.loss.best_constant(dataset.y, dataset.weights)]))
     model = replace(model, members=(replace(model.members[0], forest=forest),))
-    return replace(model, threshold=outcome_of(model.raw_scores(dataset.matrix), dataset, options, metric).threshold)
+    return replace(model, threshold=best_threshold(_outcome(model, dataset), METRICS[model.metric]))
 
 
 def compare(model: Model, baselines: Mapping[str, Model], dataset: Dataset, seed: int) -> Verdict:
     """Score all on the same rows. Intervals come from a paired bootstrap, of whole groups if there are any."""
     metric, random = metric_for(model.metric, model.loss), np.random.default_rng(seed)
-    outcomes = [replace(_outcome(each, dataset), loss=model.loss) for each in (model, *baselines.values())]
+    outcomes = [replace(_outcome(each, dataset), loss=model.scoring_loss) for each in (model, *baselines.values())]
     scores = np.array([metric.score(outcome) for outcome in outcomes])
 
     units = dataset.units()
