@@ -34,6 +34,11 @@ def candidates(trials: Iterable[Trial], config: Config, metric: Metric) -> list[
     return [t for rank, t in enumerate(ranked) if rank < config.search.candidates or t.is_start]
 
 
+def needed(trials: Iterable[Trial], problem: Problem) -> list[Trial]:
+    """The recorded trials whose fits a continued search must fetch."""
+    return candidates(trials, problem.config, problem.metric)
+
+
 def outdated(trials: Iterable[Trial], problem: Problem) -> set[int]:
     """The recorded trials that must run again: those that a tighter budget cut short, and all planned from them."""
     by_number, limit = {trial.number: trial for trial in trials}, _budget_limit(problem)
