@@ -220,10 +220,11 @@ def test_a_fit_can_be_limited_or_abandoned():
 
 def test_a_blend_takes_what_helps_and_no_more():
     held_out = make_dataset(shop(), Roles("y"))
+    model = fit(Fold(held_out), GBMOptions(rounds=1)).model
     errors = np.random.default_rng(0).normal(size=(3, 1, 1500))
     raws = [held_out.y + errors[0], held_out.y + 30 * errors[1], held_out.y + errors[2]]
-    assert choose_blend(raws, held_out, GBMOptions(), None, most=3) == {0: 0.5, 2: 0.5}
-    assert list(choose_blend(raws, held_out, GBMOptions(), None, most=1).values()) == [1.0]
+    assert choose_blend(raws, held_out, model, most=3) == {0: 0.5, 2: 0.5}
+    assert list(choose_blend(raws, held_out, model, most=1).values()) == [1.0]
 
 
 def test_the_verdict_has_honest_intervals():

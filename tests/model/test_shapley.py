@@ -46,7 +46,8 @@ def test_with_every_family_on_they_are_the_shapley_values_of_the_users_columns(c
     exact = brute_force(model, rows, table(400, 2, classes))
     assert np.abs(found - exact).sum() < 0.15 * np.abs(exact).sum()
     sizes = np.abs(found).mean(axis=0)
-    assert sizes[-1] < (0.04 if classes else 0.02) * sizes.max()  # a classifier really leans on the noise a little
+    leaned_on = np.abs(exact[:, -1]).mean() if classes else 0  # a classifier overfits the noise, and that is shown
+    assert sizes[-1] < leaned_on + 0.02 * sizes.max()
     assert model.explain(rows[7]).row(0) == explained.row(7 * (3 if classes == 3 else 1))
 
 

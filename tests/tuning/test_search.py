@@ -93,20 +93,20 @@ def test_the_test_rows_influence_nothing_and_score_the_final_model(search):
     study, final = search.problem, make_final_model(search, 1)
     assert sorted([*study.dataset.rows, *study.test.rows]) == list(range(400))
     rows, test_rows = houses()[study.dataset.rows], houses()[study.test.rows]
-    assert final.verdict.score == pytest.approx(rmse(final.model, test_rows))
+    assert final.verdict.score == pytest.approx(rmse(final.scored, test_rows))
     assert final.verdict.low < final.verdict.score < final.verdict.high
     constant = np.sqrt(((test_rows["price"] - rows["price"].mean()) ** 2).mean())
     assert final.verdict.baselines[CONSTANT].score == pytest.approx(constant)
     assert UNTUNED in final.verdict.baselines
 
     other = searched(load_problem(study.config, rows, houses(50, seed=9)))
-    assert make_final_model(other, 1).model.to_bytes() == final.model.to_bytes()
+    assert make_final_model(other, 1).model.to_bytes() == final.scored.to_bytes()
 
 
 def test_the_final_model_is_a_blend_or_one_trial_on_request(search):
     assert len(make_final_model(search, 1).model.members) > 1
     single = make_final_model(searched(problem(trials=30, single=True), search.trials.values(), search.fits), 1)
-    assert [each.trial for each in single.recipe] == search.candidates[:1]
+    assert single.blend == {search.candidates[0].number: 1}
 
 
 def test_with_no_time_left_the_best_trials_own_model_is_scored(search):

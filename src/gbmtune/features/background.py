@@ -23,5 +23,5 @@ def background_rows(data: Dataset) -> Array:
         for first, stop, shift in blocks:
             ranks = sample[first:stop, features[0]].argsort(kind="stable").argsort()
             donors = order[((ranks + shift) / (stop - first) * len(order)).astype(np.intp)]
-            rows[first:stop, features] = sample[np.ix_(donors, features)]
+            rows[first:stop, features] = sample[donors[:, None], features]
     return rows

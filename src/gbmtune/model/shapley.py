@@ -6,6 +6,8 @@ as a black box, by permutation sampling: a background row is turned into the exp
 each column is credited with the change that it makes.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from gbmtune.arrays import Array
@@ -58,6 +60,6 @@ def _sampled(
     for first in range(0, len(matrix), at_once):
         rows = matrix[first : first + at_once, read].T
         changes = np.diff(raw(np.where(is_changed[:, None], rows[:, :, None, None], starts[:, None, :, None])))
-        credits = sum(changes[:, :, walk, turn] for walk, turn in enumerate(turns)) / len(turns)
+        credits = reduce(np.add, (changes[:, :, walk, turn] for walk, turn in enumerate(turns))) / len(turns)
         values[:, :, first : first + at_once] = np.moveaxis(credits, 2, 0)
     return dict(zip(names.tolist(), values, strict=True)), raw(starts).mean(axis=1)

@@ -117,11 +117,8 @@ def _as_validated(problem: Problem, fit: TrialFit) -> Model:
 def _choose(search: Search, most: int) -> dict[int, float]:
     best = search.fits[search.candidates[0].number].model
     # Raw scores of different losses are on different scales.
-    alike = [
-        trial.number
-        for trial in search.candidates
-        if search.options(trial).loss == search.options(search.candidates[0]).loss
-    ]
+    losses = {trial.number: search.fits[trial.number].model.options.loss for trial in search.candidates}
+    alike = [number for number, loss in losses.items() if loss == best.options.loss]
     if most == 1 or len(alike) == 1:
         return {alike[0]: 1.0}
     weights = choose_blend([search.fits[number].oof for number in alike], search.problem.held_out, best, most)
