@@ -51,7 +51,7 @@ def one_model(case: Case) -> Iterator[Race]:
     import lightgbm
     import mlflow
 
-    from gbmtune.tracking import models
+    from gbmtune.tracking import models, tags
 
     setup = Setup(DEPTH, THREADS, 20 if case.task == "multiclass" else 100)
 
@@ -83,8 +83,9 @@ def one_model(case: Case) -> Iterator[Race]:
     mlflow.set_tracking_uri(f"sqlite:///{Path.cwd()}/mlflow.db")
     client = mlflow.MlflowClient()
     with mlflow.start_run(experiment_id=client.create_experiment("own", (Path.cwd() / "mlruns").as_uri())) as run:
-        number = models.register(client, run.info, "own", model.to_bytes(), {}, "no", pl.from_pandas(few))
-        models.promote(client, "own", number)
+        number = models.register(client, run.info, "own", model, {}, pl.from_pandas(few), {})
+        client.set_registered_model_alias("own", "best", number)
+        client.set_registered_model_tag("own", tags.FINISHED, 0)
         logged = mlflow.lightgbm.log_model(booster, name="peer", pip_requirements=[], registered_model_name="peer")
         client.set_registered_model_alias("peer", "best", logged.registered_model_version)
     yield _race("`load_best`", gbmtune.load_best, partial(mlflow.lightgbm.load_model, "models:/peer@best"))

@@ -49,7 +49,7 @@ def ending(folder: Path) -> dict[str, Any]:
             "parents": len(database.execute(live, (tags.KEY,)).fetchall()),
             "running": database.execute("SELECT count(*) FROM runs WHERE status = 'RUNNING'").fetchone(),
             "versions": database.execute("SELECT count(*) FROM model_versions").fetchone(),
-            "model": gbmtune.load_best().to_bytes(),
+            "models": [gbmtune.load_best(alias=alias).to_bytes() for alias in (tags.BEST, tags.SCORED)],
         }
 
 

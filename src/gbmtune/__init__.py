@@ -15,6 +15,7 @@ _HOMES = {
     "load_best": "tracking.load",
     "load_model": "model.model",
     "permutation_importance": "model.importance",
+    "promote": "tracking.promotion",
     "read_table": "data.table",
     "refit": "study.refit",
     "train": "model.training",

@@ -45,11 +45,34 @@ def test_bad_input_gets_one_line_and_a_failing_status(folder):
 
 
 def test_flags_reach_the_study_and_predict_agrees(store):
-    sold = pl.when(pl.col("price") > 400).then(pl.lit("yes")).otherwise(pl.lit("no"))
+    sold = pl.when(pl.col("price") > 400).then(pl.lit("yes")).otherwise(pl.lit("<=no"))
     table = houses().with_columns(sold=sold, w=pl.col("age") + 1).rename({"noise": "a, b"})
     table.write_csv("sold.csv", separator=";", decimal_comma=True)
-    flags = ["--drop", 'price,"a, b"', "--positive", "no", "--metric", "f1", "--weight", "w", "--kind", "age=category"]
-    flags += ["--option", "l2=2", "--option", "monotone={area: -1}", "--single", "--decimal", ",", "--folds", 2]
+    flags = [
+        "--drop",
+        'price,"a, b"',
+        "--positive",
+        "<=no",
+        "--metric",
+        "f1",
+        "--weight",
+        "w",
+        "--kind",
+        "age=category",
+    ]
+    flags += [
+        "--option",
+        "l2=2",
+        "--option",
+        "monotone={area: -1}",
+        "--single",
+        "--option",
+        'class_weight={"<=no": 1}',
+        "--decimal",
+        ",",
+        "--folds",
+        2,
+    ]
     invoke("tune", "--data", "sold.csv", "--target", "sold", "--config", QUICK, "--trials", 3, *flags)
 
     model = gbmtune.load_best("sold-sold")
@@ -60,6 +83,7 @@ def test_flags_reach_the_study_and_predict_agrees(store):
     }
     assert (model.metric, model.target.positive, len(model.members)) == ("f1", 0, 1)
     assert (model.options.l2, model.options.monotone) == (2, {"area": -1})
+    assert model.options.class_weight == {"<=no": 1}
     invoke("predict", "sold.csv", "--output", "out.csv")
     assert pl.read_csv("out.csv")["prediction"].to_list() == model.predict(table).tolist()
     invoke("refit", "--study", "sold-sold")

@@ -24,8 +24,23 @@ def test_studies_are_listed_with_their_data_state_and_scores(folder, capsys):
     first, second = tune("houses.csv", trials=3), tune(target="area", study="sizes", trials=1, test_fraction=0)
     scores = [f"{score:.5g}" for score in (first.best_trial.score, first.verdict.score, second.best_trial.score)]
     assert listed() == [
-        ["sizes", "a", "table", "in", "memory", "area", "finished", "1", "rmse", scores[2], "-", "v1", "@best"],
-        ["houses", "houses.csv", "price", "finished", "3", "rmse", scores[0], scores[1], "v1", "@best"],
+        [
+            "sizes",
+            "a",
+            "table",
+            "in",
+            "memory",
+            "area",
+            "finished",
+            "1",
+            "rmse",
+            scores[2],
+            "-",
+            "v1",
+            "@best",
+            "@scored",
+        ],
+        ["houses", "houses.csv", "price", "finished", "3", "rmse", scores[0], scores[1], "v2", "@best"],
     ]
 
     with Store.current().open() as client:

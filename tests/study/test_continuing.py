@@ -90,7 +90,7 @@ def test_a_failed_trial_is_reported_and_tried_again(reference, folder, capsys):
 def test_damaged_model_files_are_named_and_rebuilt(reference, tuned, folder):
     for path in folder.rglob("model.gbm"):
         path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(ModelFileError, match=r"Version 1 of 'houses'.*damaged.*again"):
+    with pytest.raises(ModelFileError, match=r"Version 2 of 'houses'.*damaged.*again"):
         gbmtune.load_best()
     assert_ends_as(reference, tune())
 
@@ -98,10 +98,10 @@ def test_damaged_model_files_are_named_and_rebuilt(reference, tuned, folder):
 def test_changed_data_starts_a_new_study_and_the_old_one_stays(tuned, capsys):
     changed = tune(houses(seed=1), trials=2, quiet=False)
     assert "this is a new study" in capsys.readouterr().out
-    assert (changed.run_id != tuned.run_id, changed.trials.height, changed.version) == (True, 2, "2")
+    assert (changed.run_id != tuned.run_id, changed.trials.height, changed.version) == (True, 2, "4")
     assert gbmtune.load_best().to_bytes() == changed.model.to_bytes()
     assert mlflow.pyfunc.load_model(tuned.model_uri).get_raw_model().to_bytes() == tuned.model.to_bytes()
-    assert (tune().version, gbmtune.load_best().to_bytes()) == ("1", tuned.model.to_bytes())
+    assert (tune().version, gbmtune.load_best().to_bytes()) == ("2", tuned.model.to_bytes())
 
 
 @pytest.mark.parametrize("what", ["run", "experiment"])
@@ -148,7 +148,7 @@ def test_a_deleted_store_is_made_again_in_the_same_process(tuned):
     gbmtune.load_best()
     Path("mlflow.db").unlink()
     shutil.rmtree("mlruns")
-    assert tune(trials=1).version == "1"
+    assert tune(trials=1).version == "2"
     assert len(runs()[1]) == 1
 
 
@@ -193,3 +193,12 @@ def test_studies_killed_at_random_end_as_the_uninterrupted_one(reference):
         "30",
     ]
     assert kills.check(arguments, kills=3, seed=1) >= 1
+
+
+def test_a_budget_leaves_no_trace_on_a_continued_study(reference, folder, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr("gbmtune.tuning.search._BUDGET_SHARE", 1e-10)  # the trials are cut short, but time never runs out
+        tune(trials=6, time_budget=1e6)
+    assert any(trial["budget_limit"] for trial in recorded_trials())
+    assert_ends_as(reference, tune(quiet=False))
+    assert "A tighter time budget shaped" in capsys.readouterr().out

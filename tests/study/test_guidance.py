@@ -76,8 +76,9 @@ def test_rows_and_targets_apart_give_the_study_of_the_whole_table(store):
 def test_the_summary_repeats_the_warnings(store):
     table = houses().with_columns(price=(pl.col("price") - 350).clip(0), copy=(pl.col("price") - 350).clip(0))
     assert "Warning          Column 'copy' alone" in repr(tune(table, trials=1))
-    assert "below 0" in repr(tune(table.drop("copy"), trials=1))
-    assert "Warning" not in repr(tune(table.drop("copy"), trials=1, loss="poisson"))
+    result = tune(table.drop("copy"), trials=1)
+    assert "Warning" not in repr(result)
+    assert result.model.predict(table).min() == 0
 
 
 def test_the_search_is_credited_only_for_its_own_trials(reference):
@@ -92,7 +93,7 @@ def test_the_search_is_credited_only_for_its_own_trials(reference):
 def test_the_best_model_loads_without_mlflow_and_is_the_one_that_mlflow_finds(tuned):
     tune(houses(seed=1), study="later", trials=1)
     gbmtune.refit("houses", quiet=True)
-    for asked in [(None, "best"), ("houses", "best"), ("houses", "refit")]:
+    for asked in [(None, "best"), ("houses", "best"), ("houses", "refit"), (None, 1), ("houses", 2)]:
         (quick, name), (usual, same) = load_described(*asked, None), fetch_model(Store.current(), *asked, None)
         assert (quick.to_bytes(), name) == (usual.to_bytes(), same)
     code = "import sys, gbmtune; print(gbmtune.load_best().target.name, 'mlflow' in sys.modules)"

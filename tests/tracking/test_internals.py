@@ -18,7 +18,7 @@ def test_sql_finds_the_study_and_the_model_that_mlflow_finds(tuned):
     assert not internals.has_study_key(database, "another")
     with Store.current().open() as client:
         best = client.get_model_version_by_alias("houses", "best")
-    name, version, folder = internals.aliased_folder(database, None, "best")
+    name, version, folder = internals.version_folder(database, None, "best")
     assert (name, str(version), folder.as_uri()) == (best.name, str(best.version), best.source)
 
 

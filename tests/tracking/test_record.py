@@ -72,7 +72,7 @@ def test_the_parent_describes_the_study(tuned):
     assert gbmtune.Config.load(artifact(parent, "config.yaml")).search == gbmtune.Config.load(QUICK).search
 
 
-def test_every_way_of_reloading_gives_the_scored_model(tuned):
+def test_every_way_of_reloading_gives_the_same_model(tuned):
     rows = houses(50, seed=3).drop("price")
     loaded = [gbmtune.load_best(), gbmtune.load_best("houses"), mlflow.pyfunc.load_model("models:/houses@best")]
     for model in loaded:
@@ -82,13 +82,13 @@ def test_every_way_of_reloading_gives_the_scored_model(tuned):
 
 def test_no_logged_requirement_names_this_package(tuned, folder):
     lists = [path.read_text() for path in folder.rglob("requirements.txt")]
-    assert len(lists) == 13
+    assert len(lists) == 14
     assert not any("gbmtune" in text for text in lists)
 
 
 def test_one_trial_of_the_reference_problem_gives_the_latest_best(store):
     result = gbmtune.tune(config="sine", trials=1, quiet=True)
-    assert (result.study, result.options.rounds, result.verdict) == ("sine-y", 80, None)
+    assert (result.study, result.best_trial.rounds, result.verdict) == ("sine-y", 80, None)
     assert 0.15 < result.best_trial.score < 0.3
     assert gbmtune.load_best().to_bytes() == result.model.to_bytes()
     with pytest.raises(StoreError, match=r"no study named 'sin'.*sine-y, houses"):
@@ -141,7 +141,7 @@ def test_refit_uses_all_rows_and_leaves_best_alone(tuned):
     assert recipes[0] == recipes[1]
     assert model.members[0].forest.start[0] == pytest.approx(houses()["price"].mean())
     with Store.current().open() as client:
-        assert [client.get_model_version_by_alias("houses", a).tags["scored"] for a in ("best", "refit")] == [
+        assert [client.get_model_version_by_alias("houses", a).tags["scored"] for a in ("scored", "refit")] == [
             "test",
             "no",
         ]

@@ -12,12 +12,12 @@ import typer
 
 import gbmtune
 from gbmtune.cli.predict import predict
-from gbmtune.cli.studies import refit, studies, ui
+from gbmtune.cli.studies import promote, refit, studies, ui
 from gbmtune.cli.tune import tune
 from gbmtune.errors import GbmtuneError
 from gbmtune.formatting import printable
 
-COMMANDS = tune, ui, predict, refit, studies
+COMMANDS = tune, ui, predict, refit, studies, promote
 
 
 def main() -> None:

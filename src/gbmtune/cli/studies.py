@@ -1,4 +1,4 @@
-"""The commands for studies that exist: `studies`, `refit` and `ui`."""
+"""The commands for studies that exist: `studies`, `promote`, `refit` and `ui`."""
 
 from datetime import datetime
 from pathlib import Path
@@ -33,6 +33,16 @@ def studies() -> None:
         print("  ".join(map(set_cell_size, row, widths)).rstrip())
 
 
+def promote(
+    study: Study = None,
+    version: Annotated[int | None, flag("The registered version. Default: the newest.", "N")] = None,
+) -> None:
+    """Give the alias `best` to a version of a study's model."""
+    import gbmtune
+
+    print(f"The alias best now names {gbmtune.promote(study, version)}.")
+
+
 @with_read_options
 def refit(
     study: Study = None,
@@ -40,7 +50,7 @@ def refit(
     threads: Threads = None,
     **read_options: Any,
 ) -> None:
-    """Train a study's winning recipe on all rows. It is registered, unscored, under the alias `refit`."""
+    """Train a study's winning recipe again, as on newer rows. It is registered, unscored, under the alias `refit`."""
     import gbmtune
 
     gbmtune.refit(study, data, threads=threads, **read_options)

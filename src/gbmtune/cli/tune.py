@@ -75,7 +75,9 @@ def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
     for text in given or []:
         if "=" not in text:
             raise InputError(f"{flag} is {text!r}, but it must be NAME=VALUE.")
-    return {name: value for name, _, value in (text.rpartition("=") for text in given or [])}
+    # A column's name may hold "=", and so may an option's value.
+    split = str.rpartition if flag == "--kind" else str.partition
+    return {name: value for name, _, value in (split(text, "=") for text in given or [])}
 
 
 def _options(given: list[str] | None) -> dict[str, Any]:

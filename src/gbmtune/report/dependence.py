@@ -35,7 +35,7 @@ def partial_dependence(
         if len(chosen) > 1:
             grid, changed = matrix[np.ix_(chosen, features)], np.tile(background, (len(chosen), 1))
             changed[:, features] = np.repeat(grid, len(background), axis=0)
-            predicted = model.loss.link(model.raw_scores(changed, threads))
+            predicted = model.link(model.raw_scores(changed, threads))
             means = predicted.reshape(len(chosen), len(background), -1).mean(axis=1)
             found.append(Dependence(columns[name], grid[:, 0], means))
     return found

@@ -17,6 +17,7 @@ from gbmtune.errors import InputError
 from gbmtune.formatting import number, printable
 from gbmtune.model.metrics import Outcome
 from gbmtune.model.model import Model
+from gbmtune.model.shapley import permutations_for
 from gbmtune.report.chart import SIDE, brief
 from gbmtune.report.correlated import correlated_columns
 from gbmtune.report.dependence import dependence_charts, partial_dependence
@@ -32,7 +33,8 @@ _COVERAGE = 0.9
 _FEWEST_ROWS, _MOST_ROWS = 500, 100_000  # of held-out ones
 _PART_SECONDS = 0.7  # a part starts only with this much of a time budget left
 # Work is counted, not timed, so a study always gets the same report. A unit is about a nanosecond of one core.
-_PART_WORK, _PREDICT_LEAF, _PREDICT_TREE, _SHAPLEY_LEAF, _VALUE = 2.5e8, 0.015, 0.4, 3.0, 10.0
+_PART_WORK, _SHAPLEY_WORK = 2.5e8, 5e8
+_PREDICT_LEAF, _PREDICT_TREE, _SHAPLEY_LEAF, _VALUE = 0.015, 0.4, 3.0, 10.0
 _FLAGS = ["data", "target", "test_data", "task", "metric", "weight", "group", "time", "seed", "trials", "study"]
 _SPEED_ONLY = {"threads": None, "time_budget": None}
 
@@ -104,19 +106,24 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
 
 def affordable_rows(model: Model) -> tuple[int, int]:
     """How many rows one part of the report may predict, and how many it may explain."""
-    forests, outputs = [member.forest for member in model.members], model.loss.outputs
-    leaves, trees = sum(len(forest.leaves) for forest in forests), sum(forest.trees for forest in forests)
-    predicting = _PREDICT_LEAF * leaves + _PREDICT_TREE * trees
-    predicting += _VALUE * len(forests) * (len(model.schema.features) + 4 * outputs)
-    explaining = _SHAPLEY_LEAF * leaves + _VALUE * len(forests) * len(model.schema.columns) * outputs
-    return int(_PART_WORK / predicting), int(_PART_WORK / explaining)
+    predicting = explaining = 0.0
+    outputs, features = model.loss.outputs, model.schema.features
+    for member in model.members:
+        leaves, columns = len(member.forest.leaves), len({features[at].column for at in member.inputs})
+        work = _PREDICT_LEAF * leaves + _PREDICT_TREE * member.forest.trees + _VALUE * (len(features) + 4 * outputs)
+        predicting += work
+        if member.background is None:
+            explaining += _SHAPLEY_LEAF * leaves + _VALUE * len(model.schema.columns) * outputs
+        else:
+            explaining += work * 2 * permutations_for(columns, len(member.background)) * (columns + 1)
+    return int(_PART_WORK / predicting), int(_SHAPLEY_WORK / explaining)
 
 
 def _held_out(search: Search, final: FinalModel, threads: int) -> HeldOut:
-    problem, model = search.problem, final.model
+    problem, model = search.problem, final.scored
     if (every := problem.test) is None:
         rows = sample_rows(len(problem.held_out.y), _MOST_ROWS // model.loss.outputs + _FEWEST_ROWS)
-        raw = np.sum([each.weight * each.fit.oof[:, rows] for each in final.recipe], axis=0)
+        raw = np.sum([weight * search.fits[number].oof[:, rows] for number, weight in final.blend.items()], axis=0)
         data, kind = problem.held_out.take(rows), "out-of-fold" if len(problem.folds) > 1 else "validation"
         return HeldOut(kind, len(problem.held_out.y), model.outcome(raw, data.y, data.weights))
 

@@ -36,8 +36,8 @@ def shapley_summary(model: Model, matrix: np.ndarray, threads: int) -> ShapleySu
 
     unit = f"the log of {target.name}" if isinstance(model.loss, Tweedie) else target.name
     effects = values[0, order]
-    if target.positive is not None:  # raw scores are the second class's
-        unit, effects = f"the log odds of {target.spellings[target.positive]}", effects if target.positive else -effects
+    if target.positive is not None:
+        unit = f"the log odds of {target.spellings[target.positive]}"
     axis = Axis.over(f"effect on {unit}", effects, [0], steps=9)
     swarms = [_swarm(model, name, matrix, row, axis) for name, row in zip(names, effects, strict=True)]
     return ShapleySummary(len(matrix), unit, swarms, None)

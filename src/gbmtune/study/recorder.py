@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
 from importlib.metadata import version
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -20,7 +21,7 @@ from gbmtune.tracking.store import Store
 from gbmtune.tracking.writer import Writer
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial, TrialFit, TrialResult
-from gbmtune.tuning.search import Search, candidates
+from gbmtune.tuning.search import Search
 from gbmtune.tuning.space import distributions
 
 if TYPE_CHECKING:  # the modules that import MLflow are loaded by the writing thread, while the first trials run
@@ -68,54 +69,58 @@ class Recorder:
         return self._study.run.info.artifact_uri
 
     def history(self) -> tuple[list[Trial], dict[int, TrialFit]]:
-        """The trials that earlier runs of this study finished, and the results of their candidates."""
-        problem = self._problem
+        """The trials that earlier runs of this study finished, and the fits that the search needs."""
 
         def read() -> tuple[list[Trial], dict[int, TrialFit]]:
-            trials, fits = self._study.history(
-                lambda found: candidates(found, problem.config, problem.metric), self._console.say
-            )
+            trials, fits = self._study.history(self._problem, self._console.say)
             self._recorded = {trial.number: trial for trial in trials}
+            first_missing = next(number for number in count() if number not in self._recorded)
+            self._charted = min(self._charted, first_missing)  # those that run again are charted again
             return trials, fits
 
         return self.writer.answer(read) if self._may_have_history else ([], {})
 
-    def add_trial(self, result: TrialResult, is_candidate: bool) -> None:
-        """Only a candidate's out-of-fold scores are kept: a continued study needs no others."""
-        self.writer.queue(lambda: self._write_trial(result, is_candidate))
+    def add_trial(
+        self,
+        result: TrialResult,
+    ) -> None:
+        self.writer.queue(lambda: self._write_trial(result))
 
     def add_files(self, files: Mapping[str, bytes]) -> None:
         self.writer.queue(lambda: self._study.log(files=files))
 
     def publish(self, search: Search, result: TuneResult, recipe: Mapping[str, Any]) -> TuneResult:
-        """Log the outcome and register the final model. The alias `best` moves last of all."""
+        """Register the final models, move the alias `best` if they deserve it, and log the outcome."""
 
         def write() -> TuneResult:
-            from gbmtune.tracking import models
+            from gbmtune.tracking.promotion import promote_unless_worse
 
+            client, name = self._study.client, result.study
             self._write_progress()
-            self._write_outcome(search, result)
-            client, run = self._study.client, self._study.run.info
-            scored = "test" if result.verdict else "no" if result.refitted else "validation"
-            number = models.register(
-                client, run, result.study, result.model, recipe, scored, self._problem.table.sample
+            scores = {tags.TEST + metric: score for metric, score in result.test_scores.items()}
+            scored_on = "test" if result.verdict else "no" if result.refitted else "validation"
+            version = scored = self._register(result.scored_model, recipe, {tags.SCORED_ON: scored_on, **scores})
+            if result.model is not result.scored_model:
+                labels = {tags.SCORED_ON: "no", tags.SCORED_VERSION: scored, **scores}
+                version = self._register(result.model, recipe, labels)
+            client.set_registered_model_tag(name, tags.FINISHED, time.time())
+            is_best, remark = promote_unless_worse(client, name, version, result.model)
+            run_id = self._study.run.info.run_id
+            done = replace(
+                result, run_id=run_id, version=version, scored_version=scored, is_best=is_best, promotion=remark
             )
-            client.update_model_version(result.study, number, _code_block(result))
-            models.promote(client, result.study, number)
-            return replace(result, run_id=run.run_id, version=number)
+            for each in {scored, version}:
+                client.update_model_version(name, each, _code_block(done))
+            self._write_outcome(search, done)
+            return done
 
         return self.writer.answer(write)
 
-    def publish_unscored(self, model: Model, recipe: Mapping[str, Any], alias: str) -> str:
+    def publish_refit(self, model: Model, recipe: Mapping[str, Any]) -> str:
         def write() -> str:
-            from gbmtune.tracking import models
-
-            client, name = self._study.client, self._problem.name
-            number = models.register(
-                client, self._study.run.info, name, model, recipe, "no", self._problem.table.sample
-            )
-            client.set_registered_model_alias(name, alias, number)
-            return number
+            version = self._register(model, recipe, {tags.SCORED_ON: "no"})
+            self._study.client.set_registered_model_alias(self._problem.name, tags.REFITTED, version)
+            return version
 
         return self.writer.answer(write)
 
@@ -124,6 +129,12 @@ class Recorder:
         from gbmtune.tracking.study_run import trials_link
 
         return trials_link(self._store.address, self._study.run.info.experiment_id) if self._store.is_server else None
+
+    def _register(self, model: Model, recipe: Mapping[str, Any], labels: Mapping[str, Any]) -> str:
+        from gbmtune.tracking.models import register
+
+        study, problem = self._study, self._problem
+        return register(study.client, study.run.info, problem.name, model, recipe, problem.table.sample, labels)
 
     def _lock(self) -> None:
         name = self._problem.name
@@ -169,14 +180,14 @@ class Recorder:
                 self._is_open = False
                 self._study.end(status)
 
-    def _write_trial(self, result: TrialResult, with_oof: bool) -> None:
+    def _write_trial(self, result: TrialResult) -> None:
         from gbmtune.report.png import bars_png
         from gbmtune.report.search import importance_bars
         from gbmtune.tracking.trial_run import log_trial
 
         fit, number = result.fit, result.trial.number
         plots = {"importance.png": bars_png(importance_bars(fit.importance, number))} if fit else {}
-        log_trial(self._study.client, self._study.run, result, plots, with_oof)
+        log_trial(self._study.client, self._study.run, result, plots)
         self._recorded[result.trial.number] = result.trial
         if time.monotonic() - self._charted_at > _PROGRESS_SECONDS:
             self._write_progress()
@@ -213,7 +224,7 @@ class Recorder:
         if result.option_importance:
             files["options.png"] = bars_png(charts.option_bars(result.option_importance))
         values = {f"importance.{name}": share for name, share in result.option_importance.items()}
-        values |= {f"test_{name}": score for name, score in result.test_scores.items()}
+        values |= {tags.TEST + name: score for name, score in result.test_scores.items()}
         values["best_round"] = best.best_rounds[0]
         if verdict := result.verdict:
             values |= {"test_score": verdict.score, "test_score_low": verdict.low, "test_score_high": verdict.high}

@@ -5,6 +5,7 @@ from typing import Any
 
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import GbmtuneError, InputError
+from gbmtune.features.fold import Fold
 from gbmtune.interrupts import raise_if_set, stoppable_pool, wait_for
 from gbmtune.model.model import Model
 from gbmtune.study.console import Console
@@ -13,7 +14,7 @@ from gbmtune.study.tune import path_or_rows, prepare_problem, start_workers
 from gbmtune.tracking.load import load_recipe
 from gbmtune.tracking.store import Store
 from gbmtune.tracking.tags import REFITTED
-from gbmtune.tuning.final_model import fit_recipe, weighted_trial
+from gbmtune.tuning.final_model import fit_blend
 from gbmtune.tuning.problem import with_test_data
 from gbmtune.tuning.recipe import refit_config
 from gbmtune.tuning.search import Search
@@ -22,7 +23,7 @@ from gbmtune.tuning.search import Search
 def refit(
     study: str | None = None, data: Any = None, *, threads: int | None = None, quiet: bool = False, **read_options: Any
 ) -> Model:
-    """Train the study's winning recipe on every row of `data`, by default the study's own table with its test rows.
+    """Train the study's winning recipe on every row of `data`, by default the study's own table with any test file.
 
     The model is registered under the alias `refit`. No rows are left to score it on, and `best` does not move.
     """
@@ -42,13 +43,16 @@ def refit(
         for result in search.run(submit):
             if result and result.trial.error:
                 raise GbmtuneError(f"The recipe failed on these rows: {result.trial.error}")
-    recipe = [weighted_trial(search, search.trials[number], weight) for number, weight in enumerate(weights)]
     with stoppable_pool(1) as (pool, stop):
         check = partial(raise_if_set, stop)
-        model = wait_for(pool.submit(fit_recipe, problem, recipe, thread_count(config.threads), check))
+        model = wait_for(
+            pool.submit(
+                fit_blend, search, dict(enumerate(weights)), Fold(problem.dataset), thread_count(config.threads), check
+            )
+        )
 
     with Recorder.open(Store.current(), problem, console, is_refit=True) as recorder:
-        version = recorder.publish_unscored(model, stored, REFITTED)
+        version = recorder.publish_refit(model, stored)
     console.say(f"Registered as version {version} of {study}, with the alias {REFITTED}. No test rows have scored it.")
     console.say(f'Reload:  gbmtune.load_best("{study}", alias="{REFITTED}").predict(table)')
     console.say(f"Predict: gbmtune predict FILE --study {study} --alias {REFITTED}")

@@ -1,14 +1,19 @@
 """What a finished study returns, and its summary in words."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from gbmtune.formatting import number, printable
+from gbmtune.model.metrics import METRICS, best_threshold
 from gbmtune.model.model import Model
 from gbmtune.options import GBMOptions
+from gbmtune.tuning.final_model import FinalModel
 from gbmtune.tuning.records import CONSTANT, UNTUNED, Trial
+from gbmtune.tuning.search import Search
+from gbmtune.tuning.space import distributions, option_importances
 from gbmtune.tuning.verdict import Verdict
 
 _LEADING_COLUMNS, _MOST_WARNINGS = 5, 3
@@ -17,8 +22,12 @@ _LEADING_COLUMNS, _MOST_WARNINGS = 5, 3
 @dataclass(frozen=True, repr=False)
 class TuneResult:
     study: str
-    model: Model  # exactly the one that was scored and registered
-    options: GBMOptions  # the best trial's
+    model: Model  # the one to ship, which has learned from the test share too
+    scored_model: Model  # the one that the test rows scored; `model` itself where there was no second fit
+    rows: int  # that `model` learned from
+    scored_rows: int  # that `scored_model` learned from
+    test_rows: int
+    options: GBMOptions  # the best trial's, with the rounds that were fitted
     searched: list[str]  # the names of the options that were searched
     option_importance: dict[str, float]  # each one's share of what sets the best trials apart
     best_trial: Trial
@@ -30,12 +39,42 @@ class TuneResult:
     trials: pl.DataFrame  # one row for each trial: its origin, state, score and searched options
     notes: list[str]  # on the data: what was decided, and then the warnings
     warnings: list[str]
+    threshold_advice: str  # where no row is labelled positive
     run_id: str = ""
-    version: str = ""  # of the registered model
+    version: str = ""  # of `model` in the registry
+    scored_version: str = ""
+    is_best: bool = True  # False if a better earlier version has kept the alias
+    promotion: str = ""  # how it compares with the version that had the alias
 
     @property
     def model_uri(self) -> str:
         return f"models:/{self.study}/{self.version}"
+
+    @property
+    def reload_call(self) -> str:
+        return f'gbmtune.load_best("{self.study}"{"" if self.is_best else f", version={self.version}"})'
+
+    @property
+    def rows_seen(self) -> str:
+        """Which rows each of the two models learned from."""
+        learned, tested = f"Version {self.version} learned from", f"{self.test_rows:,} test rows"
+        if self.model is self.scored_model:
+            return (
+                f"{learned} {self.rows:,} rows"
+                + f", and none of the {tested} that scored it" * bool(self.test_rows)
+                + "."
+            )
+        return (
+            f"{learned} all {self.rows:,} rows. The test scores are those of version {self.scored_version}: "
+            f"the same recipe, fitted on {self.scored_rows:,} rows without the {tested}."
+        )
+
+    @property
+    def aliases(self) -> str:
+        if not self.is_best:
+            return f"Version {self.version} has not become `best`. {self.promotion}"
+        scored = " and" if self.version == self.scored_version else f", and version {self.scored_version} is"
+        return f"Version {self.version} is `best`{scored} `scored`. {self.promotion}".strip()
 
     def __repr__(self) -> str:
         return "\n".join(self.summary())
@@ -66,6 +105,9 @@ class TuneResult:
             ("Threshold", "" if model.threshold is None else f"positive above a probability of {model.threshold:.3g}"),
             *(self._test_rows(self.verdict) if self.verdict else []),
             ("Verdict", self.conclusion),
+            ("Labels", self.threshold_advice),
+            ("Rows", self.rows_seen),
+            ("Aliases", self.aliases),
             ("Leading columns", ", ".join(printable(name, 40) for name in leading["column"])),
             *(("Warning", printable(warning)) for warning in self.warnings[-_MOST_WARNINGS:]),
         ]
@@ -89,6 +131,61 @@ class TuneResult:
                 ", ".join(f"{names[key]} {number(each.score)}" for key, each in verdict.baselines.items()),
             ),
         ]
+
+
+def make_result(search: Search, final: FinalModel) -> TuneResult:
+    problem, best, trials = search.problem, search.candidates[0], [trial for _, trial in sorted(search.trials.items())]
+    searched, rows = list(distributions(problem.config)), []
+    for trial in trials:
+        options = asdict(problem.options(trial.changes, trial.origin))
+        facts = {"number": trial.number, "origin": trial.origin, "state": trial.state, "score": trial.score}
+        rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work})
+    scored_rows = len(problem.dataset if final.refitted else problem.folds[0].train)
+    return TuneResult(
+        study=problem.name,
+        model=final.model,
+        scored_model=final.scored,
+        rows=scored_rows if final.model is final.scored else len(problem.table.dataset),
+        scored_rows=scored_rows,
+        test_rows=len(problem.test or ()),
+        options=search.fitted_options(best),
+        searched=searched,
+        option_importance=option_importances(trials, problem.config, problem.metric),
+        best_trial=best,
+        importance=search.fits[best.number].importance.table(),
+        blend=final.blend,
+        refitted=final.refitted,
+        verdict=final.verdict,
+        test_scores=final.test_scores,
+        trials=pl.DataFrame(rows, infer_schema_length=None, strict=False),
+        notes=[*problem.table.decisions, *problem.table.warnings],
+        warnings=list(problem.table.warnings),
+        threshold_advice=_threshold_advice(search, final),
+    )
+
+
+def _threshold_advice(search: Search, final: FinalModel) -> str:
+    """If no held-out row is labelled positive, say so, with the threshold that gives the validation rows' best f1."""
+    model, valid, test = final.scored, search.problem.held_out, search.problem.test
+    if (positive := model.target.positive) is None:
+        return ""
+    raw = np.sum([weight * search.fits[number].oof for number, weight in final.blend.items()], axis=0)
+    outcome = model.outcome(raw, valid.y, valid.weights)
+    judged = model.outcome(model.raw_scores(test.matrix), test.y, None) if test else outcome
+    if (judged.decisions == positive).any():
+        return ""
+    outcome = replace(outcome, threshold=best_threshold(outcome, METRICS["f1"]))
+    is_said, is_actual = outcome.decisions == positive, outcome.y == positive
+    name, right = printable(model.target.spellings[positive], 40), outcome.mean(is_said & is_actual)
+    rows, usual = "test" if test else "validation", model.threshold or 0.5
+    said = f"No {rows} row is labelled {name!r}, as none has a probability above {usual:.3g}."
+    if not right:
+        return said
+    recall, precision = right / outcome.mean(is_actual), right / outcome.mean(is_said)
+    return (
+        f"{said} A threshold of {outcome.threshold:.3g} would find {recall:.0%} of the true ones, with {precision:.0%} "
+        "of its labels right. Apply it to predict_proba, or tune with --metric f1."
+    )
 
 
 def verdict_in_words(verdict: Verdict | None, cause: str = "Tuning") -> str:

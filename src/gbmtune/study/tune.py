@@ -5,28 +5,22 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 from typing import Any
-
-import numpy as np
-import polars as pl
 
 from gbmtune.config.settings import Config
 from gbmtune.data.table import with_target
 from gbmtune.engine.threads import thread_count
 from gbmtune.formatting import number
 from gbmtune.interrupts import interruptibly
-from gbmtune.model.model import Model
 from gbmtune.model.training import engine_is_cached
 from gbmtune.study.console import Console
 from gbmtune.study.recorder import Recorder
-from gbmtune.study.result import TuneResult
+from gbmtune.study.result import TuneResult, make_result
 from gbmtune.tracking.store import Store
 from gbmtune.tuning.final_model import FinalModel, final_model_seconds, make_final_model
 from gbmtune.tuning.problem import Problem, load_problem
 from gbmtune.tuning.recipe import recipe_to_dict
 from gbmtune.tuning.search import Search
-from gbmtune.tuning.space import distributions, option_importances
 from gbmtune.tuning.trial import warm_up
 from gbmtune.tuning.workers import Submit, thread_workers
 
@@ -74,8 +68,8 @@ def run_study(
             with workers:
                 _run_trials(search, submit, recorder, console, deadline)
             final = make_final_model(search, thread_count(config.threads), deadline - time.monotonic())
-            result = _result(search, final)
-            result = recorder.publish(search, result, recipe_to_dict(problem, final.recipe))
+            result = make_result(search, final)
+            result = recorder.publish(search, result, recipe_to_dict(search, final.blend))
             report = write_report(recorder, search, final, result, console, deadline + config.final.reserve_seconds)
 
     console.say("")
@@ -85,7 +79,7 @@ def run_study(
     if report:
         console.say(f"Report:  {report}")
     console.say(f"Browse:  {recorder.link() or f'{store.shell_prefix}gbmtune ui --study {problem.name}'}")
-    console.say(f'Reload:  gbmtune.load_best("{problem.name}").predict(table)')
+    console.say(f"Reload:  {result.reload_call}.predict(table)")
     return result
 
 
@@ -146,7 +140,7 @@ def _run_trials(search: Search, submit: Submit, recorder: Recorder, console: Con
     with console.progress(len(search.trials), search.total) as show:
         for result in search.run(submit):
             if result is not None:
-                recorder.add_trial(result, is_candidate=result.trial.number in search.fits)
+                recorder.add_trial(result)
                 if result.trial.error:
                     console.say(f"Trial {result.trial.number} failed: {result.trial.error}")
             recorder.writer.check()
@@ -156,41 +150,3 @@ def _run_trials(search: Search, submit: Submit, recorder: Recorder, console: Con
             if time.monotonic() + still_to_do > deadline and best and len(search.trials) < search.total:
                 console.say(f"The time budget ends the search after {len(search.trials)} of {search.total} trials.")
                 return
-
-
-def _result(search: Search, final: FinalModel) -> TuneResult:
-    config, best = search.problem.config, search.candidates[0]
-    searched, warnings = (
-        list(distributions(config)),
-        [*search.problem.table.warnings, *_below_zero(search, final.model)],
-    )
-    rows, trials = [], [trial for _, trial in sorted(search.trials.items())]
-    for trial in trials:
-        options = asdict(config.trial_options(trial.changes, trial.origin))
-        facts = {"number": trial.number, "origin": trial.origin, "state": trial.state, "score": trial.score}
-        rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work})
-    return TuneResult(
-        study=search.problem.name,
-        model=final.model,
-        options=search.options(best),
-        searched=searched,
-        option_importance=option_importances(trials, config, search.problem.metric),
-        best_trial=best,
-        importance=search.fits[best.number].importance.table(),
-        blend={each.trial.number: each.weight for each in final.recipe},
-        refitted=final.refitted,
-        verdict=final.verdict,
-        test_scores=final.test_scores,
-        trials=pl.DataFrame(rows, infer_schema_length=None, strict=False),
-        notes=[*search.problem.table.decisions, *warnings],
-        warnings=warnings,
-    )
-
-
-def _below_zero(search: Search, model: Model) -> list[str]:
-    """A warning if a target such as a count is often predicted to be negative."""
-    if model.classes is not None or search.problem.held_out.y.min() < 0:
-        return []
-    share = np.mean(model.loss.link(search.fits[search.candidates[0].number].oof) < 0)
-    advice = "though the target never is. The poisson and tweedie losses keep them above it."
-    return [f"{share:.0%} of the validation rows' predictions are below 0, {advice}"] if share > 0.01 else []

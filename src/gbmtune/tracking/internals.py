@@ -57,16 +57,17 @@ def has_study_key(database: Path, key: str) -> bool:
         return bool(connection.execute("SELECT 1 FROM tags WHERE key = ? AND value = ?", (tags.KEY, key)).fetchone())
 
 
-def aliased_folder(database: Path, study: str | None, alias: str) -> tuple[str, int, Path] | None:
-    """The name, version and local folder of that model of the study or, with no name, of the one that finished last."""
-    query = """
-        SELECT name, version, source FROM registered_model_aliases JOIN model_versions USING (name, version)
-        WHERE alias = :alias AND source LIKE 'file:%' AND name = coalesce(:study, (
+def version_folder(database: Path, study: str | None, which: str | int) -> tuple[str, int, Path] | None:
+    """The name, number and local folder of a version, by alias or number. No study means the one that finished last."""
+    query = f"""
+        SELECT name, version, source FROM model_versions LEFT JOIN registered_model_aliases USING (name, version)
+        WHERE {"version" if isinstance(which, int) else "alias"} = :which AND source LIKE 'file:%'
+        AND name = coalesce(:study, (
             SELECT name FROM registered_model_tags JOIN registered_model_aliases USING (name)
             WHERE key = :finished AND alias = :best ORDER BY CAST(value AS REAL) DESC, name DESC
         ))"""
     with _connect(database) as connection:
-        given = {"study": study or None, "alias": alias, "finished": tags.FINISHED, "best": tags.BEST}
+        given = {"study": study or None, "which": which, "finished": tags.FINISHED, "best": tags.BEST}
         found = connection.execute(query, given).fetchone()
     return found and (found[0], found[1], Path(url2pathname(urlparse(found[2]).path)))
 

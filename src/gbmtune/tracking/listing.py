@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from gbmtune.tracking import tags
-from gbmtune.tracking.runs import is_alive_elsewhere, latest_version, parent_runs
+from gbmtune.tracking.runs import is_alive_elsewhere, parent_runs, run_versions
 from gbmtune.tracking.store import Store
 
 _STATES = {"FINISHED": "finished", "FAILED": "failed"}
@@ -23,7 +23,7 @@ class Listed:
     metric: str
     score: float | None  # the best trial's, on the validation rows
     test_score: float | None
-    model: str | None  # its latest registered version, with any aliases
+    model: str | None  # the registered version that has `best` or else its latest, with any aliases
     active: float  # seconds since the epoch
 
 
@@ -76,9 +76,8 @@ def _is_running(store: Store, run: Run) -> bool:
 
 
 def _version_and_aliases(client: MlflowClient, run: Run) -> str | None:
-    if (latest := latest_version(client, run.info.run_id)) is None:
+    if not (numbers := [str(each.version) for each in run_versions(client, run.info.run_id)]):
         return None
-    aliases = client.get_registered_model(latest.name).aliases
-    return " ".join(
-        [f"v{latest.version}", *(f"@{name}" for name in aliases if str(aliases[name]) == str(latest.version))]
-    )
+    aliases = {name: str(n) for name, n in client.get_registered_model(run.data.tags[tags.STUDY]).aliases.items()}
+    shown = aliases[tags.BEST] if aliases.get(tags.BEST) in numbers else numbers[0]
+    return " ".join([f"v{shown}", *(f"@{name}" for name in sorted(aliases) if aliases[name] == shown)])

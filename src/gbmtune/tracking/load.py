@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
+import re
 import sqlite3
 import warnings
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gbmtune.errors import ModelFileError, StoreError
+from gbmtune.errors import InputError, ModelFileError, StoreError
 from gbmtune.model.metrics import METRICS
 from gbmtune.model.model import Model, load_model
 from gbmtune.tracking import internals, tags
-from gbmtune.tracking.runs import aliased_version, all_pages, model_location, parent_runs, trial_runs
+from gbmtune.tracking.runs import all_pages, model_location, parent_runs, registered_version, trial_runs
 from gbmtune.tracking.store import Store, download
 
 if TYPE_CHECKING:
@@ -21,40 +22,55 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 
-def load_best(study: str | None = None, *, alias: str = tags.BEST, trial: int | None = None) -> Model:
-    """The study's final model; without a name, that of the study that finished last.
+def load_best(
+    study: str | None = None, *, alias: str = tags.BEST, trial: int | None = None, version: int | str | None = None
+) -> Model:
+    """The study's model to ship; without a name, that of the study that finished last.
 
-    `alias="refit"` gives the model that `gbmtune refit` made, `alias="so-far"` that of the best trial of a study that
-    is running or was stopped, and `trial` that of one trial. A study that has never finished gives its best trial so
-    far, with a warning.
+    `alias="scored"` gives the model that the test rows scored, `alias="refit"` the one that `gbmtune refit` made, and
+    `alias="so-far"` that of the best trial of a study that is running or was stopped. `version` names a registered
+    version, and `trial` one trial. A study that has never finished gives its best trial so far, with a warning.
     """
-    return load_described(study, alias, trial)[0]
+    return load_described(study, alias, trial, version)[0]
 
 
-def load_described(study: str | None, alias: str, trial: int | None) -> tuple[Model, str]:
+def load_described(
+    study: str | None, alias: str, trial: int | None, version: int | str | None = None
+) -> tuple[Model, str]:
     """The model, and which one it is. The usual case is answered without MLflow, whose import takes over a second."""
+    if (alias != tags.BEST) + (trial is not None) + (version is not None) > 1:
+        raise InputError("Choose the model by one of alias, trial and version, not by several.")
+    which = alias if version is None else version_number(version)
     store = Store.current()
     if trial is None and store.database and store.artifacts and store.database.exists():
         with suppress(sqlite3.Error, ModelFileError):  # `fetch_model` says what is wrong
             internals.relocate(store.database, store.artifacts)
-            if found := internals.aliased_folder(store.database, study, alias):
+            if found := internals.version_folder(store.database, study, which):
                 name, version, folder = found
                 return load_model(folder / tags.MODEL_FILE), f"Version {version} of {name!r}"
-    return fetch_model(store, study, alias, trial)
+    return fetch_model(store, study, which, trial)
 
 
-def fetch_model(store: Store, study: str | None, alias: str, trial: int | None) -> tuple[Model, str]:
+def version_number(version: int | str) -> int:
+    if not re.fullmatch(r"v?[1-9][0-9]{0,8}", str(version)):
+        raise InputError(f"The version is {version!r}, but it must be a whole number from 1.")
+    return int(str(version).removeprefix("v"))
+
+
+def fetch_model(store: Store, study: str | None, which: str | int, trial: int | None) -> tuple[Model, str]:
     """As `load_described`, through MLflow."""
     from mlflow.exceptions import MlflowException
 
     with store.open() as client:
         study = study or latest_study(client, store)
-        if trial is None and (version := aliased_version(client, study, alias)):
+        if trial is None and (version := registered_version(client, study, which)):
             location, what = str(version.source), f"Version {version.version} of {study!r}"
+        elif isinstance(which, int):
+            raise no_such_version(client, store, study, which)
         else:
-            run = _trial_run(client, store, study, alias, trial)
+            run = _trial_run(client, store, study, which, trial)
             location, what = model_location(client, run), f"Trial {run.data.tags[tags.NUMBER]} of {study!r}"
-            if trial is None and alias != tags.SO_FAR:
+            if trial is None and which != tags.SO_FAR:
                 warnings.warn(f"{what} is the best so far; the study has not finished.", stacklevel=4)
         try:
             return Model.from_bytes(download(client, location, tags.MODEL_FILE), "Its model file"), what
@@ -69,7 +85,7 @@ def load_recipe(study: str | None) -> tuple[str, dict[str, Any]]:
     store = Store.current()
     with store.open() as client:
         study = study or latest_study(client, store)
-        if (version := aliased_version(client, study, tags.BEST)) is None:
+        if (version := registered_version(client, study, tags.BEST)) is None:
             raise no_such_study(client, store, study, "finished study")
         return study, json.loads(download(client, str(version.source), tags.RECIPE_FILE))
 
@@ -92,7 +108,7 @@ def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial
         raise no_such_study(client, store, study)
     if alias not in (tags.BEST, tags.SO_FAR):
         raise StoreError(f"The study {study!r} has no model with the alias {alias!r}.")
-    version = aliased_version(client, study, alias)
+    version = registered_version(client, study, alias)
     latest = max(parents, key=lambda run: float(run.data.tags[tags.HEARTBEAT]))
     parent = next((run for run in parents if version and run.info.run_id == version.run_id), latest)
     wanted = f"tags.{tags.STATE} = 'complete'" if trial is None else f"tags.{tags.NUMBER} = '{int(trial)}'"
@@ -107,3 +123,9 @@ def no_such_study(client: MlflowClient, store: Store, study: str, what: str = "s
     names = dict.fromkeys(run.data.tags[tags.STUDY] for run in parent_runs(client))
     known = f" The latest studies are: {', '.join(list(names)[:10])}." if names else ""
     return StoreError(f"There is no {what} named {study!r} in {store}.{known}")
+
+
+def no_such_version(client: MlflowClient, store: Store, study: str, version: int) -> StoreError:
+    if (best := registered_version(client, study, tags.BEST)) is None:
+        return no_such_study(client, store, study, "finished study")
+    return StoreError(f"The study {study!r} has no version {version}. Its best is version {best.version}.")

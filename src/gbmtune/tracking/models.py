@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from mlflow.exceptions import MlflowException
 
 from gbmtune.model.model import Model
 from gbmtune.tracking import internals, packaging, tags
-from gbmtune.tracking.runs import latest_version
+from gbmtune.tracking.runs import run_versions
 from gbmtune.tracking.store import download
 
 
@@ -45,28 +44,22 @@ def register(
     study: str,
     model: Model,
     recipe: Mapping[str, Any],
-    scored: str,
     rows: pl.DataFrame,
+    labels: Mapping[str, Any],
 ) -> str:
-    """The registered version that holds this model: a new one, unless the run's latest is the same and intact."""
+    """The registered version that holds this model: a new one, unless the run has it already, intact."""
     try:
         client.create_registered_model(study)
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    latest = latest_version(client, run.run_id)
-    with suppress(MlflowException, OSError):
-        if latest and download(client, str(latest.source), tags.MODEL_FILE) == model.to_bytes():
-            return str(latest.version)
+    labels = {key: str(value) for key, value in labels.items()}
+    for earlier in run_versions(client, run.run_id):
+        with suppress(MlflowException, OSError):
+            is_alike = labels.items() <= earlier.tags.items()
+            if is_alike and download(client, str(earlier.source), tags.MODEL_FILE) == model.to_bytes():
+                return str(earlier.version)
     logged = log_model(client, run, "model", model, recipe, rows)
     # Given a models:/ source, MLflow would look it up in the default store, which need not be this one.
-    version = client.create_model_version(
-        study, logged.artifact_location, run.run_id, tags={tags.SCORED: scored}, model_id=logged.model_id
-    )
+    version = client.create_model_version(study, logged.artifact_location, run.run_id, labels, model_id=logged.model_id)
     return str(version.version)
-
-
-def promote(client: MlflowClient, study: str, version: str) -> None:
-    """Make this version the study's best, and the study the one that finished last."""
-    client.set_registered_model_tag(study, tags.FINISHED, time.time())
-    client.set_registered_model_alias(study, tags.BEST, version)

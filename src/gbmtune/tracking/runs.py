@@ -60,14 +60,22 @@ def model_location(client: MlflowClient, trial: Run) -> str:
     return client.get_logged_model(outputs.model_outputs[0].model_id).artifact_location
 
 
-def aliased_version(client: MlflowClient, study: str, alias: str) -> ModelVersion | None:
-    found = client.search_registered_models(f"name = '{study}'") if "'" not in study else []
-    number = found[0].aliases.get(alias) if found else None
-    return None if number is None else client.get_model_version(study, str(number))
+def registered_version(client: MlflowClient, study: str, which: str | int) -> ModelVersion | None:
+    """The version with that alias or number, if there is one."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        number = which if isinstance(which, int) else client.get_registered_model(study).aliases.get(which)
+        return None if number is None else client.get_model_version(study, str(number))
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
 
 
-def latest_version(client: MlflowClient, run_id: str) -> ModelVersion | None:
-    return max(client.search_model_versions(f"run_id = '{run_id}'"), key=lambda each: int(each.version), default=None)
+def run_versions(client: MlflowClient, run_id: str) -> list[ModelVersion]:
+    """Newest first."""
+    return sorted(client.search_model_versions(f"run_id = '{run_id}'"), key=lambda each: -int(each.version))
 
 
 def owner() -> str:

@@ -14,7 +14,9 @@ from mlflow.exceptions import MlflowException
 from gbmtune.errors import StoreError
 from gbmtune.tracking import runs, tags, trial_run
 from gbmtune.tracking.store import Store, upload, user
+from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial, TrialFit
+from gbmtune.tuning.search import needed, outdated
 
 _VIEW = "trials"
 
@@ -59,27 +61,32 @@ class StudyRun:
         title, kind = (f"{name} refit", {tags.REFIT: "true"}) if is_refit else (name, {})
         self.run = client.create_run(experiment_id, tags=identity | claim | kind, run_name=title)
 
-    def history(
-        self, choose: Callable[[list[Trial]], list[Trial]], say: Callable[[str], None]
-    ) -> tuple[list[Trial], dict[int, TrialFit]]:
-        """The finished trials, and the results of those that `choose` picks. Failed or damaged ones will run again."""
+    def history(self, problem: Problem, say: Callable[[str], None]) -> tuple[list[Trial], dict[int, TrialFit]]:
+        """The finished trials, and the fits that the search needs. Failed, damaged and outdated ones will run again."""
         for run in runs.trial_runs(self.client, self.run, "attributes.status = 'FAILED'"):
             runs.discard_trial(self.client, run)
-        found: dict[int, tuple[Trial, str]] = {}
+        trials, found = {}, {}
         # A trial that the user has deleted still counts: the later ones were planned from it.
         for run in runs.trial_runs(self.client, self.run, "attributes.status = 'FINISHED'", deleted_too=True):
             trial = Trial.from_json(run.data.tags[tags.TRIAL])
-            found[trial.number] = trial, run.info.run_id
+            trials[trial.number], found[trial.number] = trial, run
+
+        def discard(number: int) -> None:
+            runs.discard_trial(self.client, found[number])
+            del trials[number]
+
+        if stale := outdated(trials.values(), problem):
+            say(f"A tighter time budget shaped {len(stale)} of the recorded trials, so they run again.")
+        for number in sorted(stale, reverse=True):  # were the first to go first, a kill would hide why the rest must
+            discard(number)
         fits = {}
-        for trial in choose([trial for trial, _ in found.values()]):
-            run = self.client.get_run(found[trial.number][1])
-            if fit := trial_run.read_fit(self.client, run):
+        for trial in needed(list(trials.values()), problem):
+            if fit := trial_run.read_fit(self.client, found[trial.number]):
                 fits[trial.number] = fit
             else:
                 say(f"The files of trial {trial.number} are lost or damaged, so it runs again.")
-                runs.discard_trial(self.client, run)
-                del found[trial.number]
-        return [trial for trial, _ in found.values()], fits
+                discard(trial.number)
+        return list(trials.values()), fits
 
     def log(
         self,

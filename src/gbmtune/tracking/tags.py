@@ -18,8 +18,11 @@ GROUP = "gbmtune.group"  # on a parent run and its trials alike: its KEY, so tha
 DESCRIPTION = "mlflow.note.content"  # on runs and experiments: Markdown that MLflow's UI shows
 
 FINISHED = "gbmtune.finished"  # on registered models: when the study last finished, in seconds since the epoch
-SCORED = "scored"  # on model versions: on the "test" rows, on "validation" rows, or "no"
+SCORED_ON = "scored"  # on model versions: on the "test" rows, on "validation" rows, or "no"
+SCORED_VERSION = "scored_version"  # on model versions that learned from the test rows: the one that those rows scored
+TEST = "test_"  # before a metric's name: a metric of parent runs, and a tag of model versions
 
-BEST, REFITTED, SO_FAR = "best", "refit", "so-far"  # aliases; the last is not stored, but looked for among the trials
+BEST, SCORED, REFITTED = "best", "scored", "refit"  # aliases
+SO_FAR = "so-far"  # is given as an alias, but looked for among the trials
 MODEL_FILE, RECIPE_FILE = "model.gbm", "recipe.json"  # in a model's folder
 LOADER = "gbmtune_loader"  # the module by which MLflow loads a registered model

@@ -33,9 +33,7 @@ def fit_files(fit: TrialFit) -> dict[str, bytes]:
     return {_HISTORY: json.dumps(vars(fit.model.history)).encode(), _IMPORTANCE: json.dumps(importance).encode()}
 
 
-def log_trial(
-    client: MlflowClient, parent: Run, result: TrialResult, plots: Mapping[str, bytes], with_oof: bool
-) -> None:
+def log_trial(client: MlflowClient, parent: Run, result: TrialResult, plots: Mapping[str, bytes]) -> None:
     """Write one child run. It ends last of all, so a run that has ended is whole."""
     trial, fit = result.trial, result.fit
     ended = int(1000 * (trial.started + trial.seconds))
@@ -53,7 +51,7 @@ def log_trial(
     if fit is not None and trial.score is not None:
         logged = models.log_model(client, run, name, fit.model)
         files = {**fit_files(fit), **plots}
-        if with_oof:
+        if trial.state == "complete":
             np.save(buffer := io.BytesIO(), fit.oof)
             files[_OOF] = buffer.getvalue()
         upload(client, run.artifact_uri, files)
