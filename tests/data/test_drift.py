@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from gbmtune.data.inference import make_dataset
-from gbmtune.data.io import delimited
+from gbmtune.data.io.formats import base
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Roles
 from gbmtune.data.schema import Schema
@@ -84,7 +84,7 @@ def test_arrays_and_pandas_frames_are_checked_and_not_changed():
 
 @pytest.mark.parametrize(("changed", "notes"), [(100, []), (300, ["in 75% of the rows"])])
 def test_a_file_is_judged_over_all_its_batches(schema, save, monkeypatch, changed, notes):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(base, "BLOCK_BYTES", 4096)
     rows = table(400, 1).with_columns(town=pl.when(pl.int_range(400) < changed).then(pl.lit("Oslo")).otherwise("town"))
     reading = ReadState()
     assert len(list(encoded_batches(save(rows.write_csv()), schema, [], reading))) > 3

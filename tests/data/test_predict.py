@@ -2,6 +2,8 @@
 
 import io
 import json
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -15,7 +17,8 @@ from typer.testing import CliRunner
 
 import gbmtune
 from gbmtune.cli.predict import predict
-from gbmtune.data.io import delimited
+from gbmtune.data.io.formats import base
+from gbmtune.data.io.write import write_batches
 from gbmtune.errors import InputError
 
 SIZE, PRICE = "size, [m²]", "цена"
@@ -82,9 +85,9 @@ def test_only_constant_columns_predict_the_mean(save):
     assert_allclose(pl.read_csv(io.StringIO(run(constant, save("a,b\n1,x\n2,y\n"))))["prediction"], [1000] * 2, atol=1)
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "csv.gz", "parquet", "jsonl"])
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "csv.gz", "tsv.zst", "parquet", "jsonl"])
 def test_the_command_streams_every_row_in_order(model, rows, save, monkeypatch, suffix):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(base, "BLOCK_BYTES", 256)
     table = rows.with_columns(id=pl.int_range(120).cast(pl.String).str.zfill(5))
     table = pl.concat([table, table.clear(1), table])  # a row with every value missing is still a row
     path = save(table.write_csv())
@@ -111,7 +114,7 @@ def test_what_is_written_is_no_formula(save):
 
 
 def test_a_failure_leaves_input_and_earlier_output_alone(model, rows, save, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(base, "BLOCK_BYTES", 256)
     text = rows.write_csv() + "a,1,2\n" * 200 + "a,1\n"
     path, output = save(text), save("earlier", "out.csv")
     with pytest.raises(InputError, match="Line 322"):
@@ -162,3 +165,23 @@ def test_names_that_look_like_patterns(name):
     table = pl.DataFrame({"x": ["1,5", "NA"] * 10, PRICE: [1.0, 2, 1, 3] * 5})
     renamed = table.rename({"x": name})
     assert_array_equal(reloaded(renamed).predict(renamed), reloaded(table).predict(table))
+
+
+@pytest.mark.parametrize("name", ["mlflow.db", "store", "store-wal", "link.csv"])
+def test_a_database_is_never_overwritten(model, rows, save, tmp_path, name):
+    for store in ("mlflow.db", "store"):
+        with closing(sqlite3.connect(tmp_path / store)) as database:
+            database.execute("create table runs (id)")
+    (tmp_path / "link.csv").symlink_to("store")
+    before = (tmp_path / "store").read_bytes()
+    with pytest.raises(InputError):
+        run(model, save(rows.write_csv()), "--output", tmp_path / name)
+    assert (tmp_path / "store").read_bytes() == (tmp_path / "mlflow.db").read_bytes() == before
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_control_characters_are_escaped_on_a_terminal_only(monkeypatch, terminal):
+    screen = type("Screen", (io.BytesIO,), {"isatty": lambda _: terminal})()
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(screen))
+    write_batches([pl.DataFrame({"a\x1b[2J": ["b\x07", None]})], None)
+    assert screen.getvalue() == (rb"a\x1b[2J" + b"\nb\\x07\n\n" if terminal else b"a\x1b[2J\nb\x07\n\n")

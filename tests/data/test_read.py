@@ -3,7 +3,7 @@
 import gzip
 import subprocess
 import sys
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from types import SimpleNamespace
 
 import polars as pl
@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 
 from gbmtune import read_table
 from gbmtune.data import limits
-from gbmtune.data.io import delimited
+from gbmtune.data.io.formats import base, delimited
 from gbmtune.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::gbmtune.data.read_options.DataWarning")
@@ -102,7 +102,7 @@ def test_encodings_show_late_in_a_file(save, word, encoding):
 
 @pytest.mark.parametrize("size", [7, 64, 1000])
 def test_blocks_may_end_anywhere(save, monkeypatch, size):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", size)
+    monkeypatch.setattr(base, "BLOCK_BYTES", size)
     monkeypatch.setattr(delimited, "HEAD_ROWS", 6)
     text = "n,note\r\n" + '1,"two\r\nlines"\r\n2,5" pipe\r\n3,\r\n' * 30
     assert read_table(save(text)).rows() == [(1, "two lines"), (2, '5" pipe'), (3, None)] * 30
@@ -122,7 +122,10 @@ def test_a_float_and_a_gap_that_come_late(save):
         (["1e-320", "1.7e308", "-inf"], [1e-320, 1.7e308, float("-inf")]),
         ([" 9007199254740993", "18446744073709551615", "-"], [2**53 + 1, 2**64 - 1, None]),
         (["7 Jan 2011", "January 8th, 2011", "Sun, 9-Jan-11"], [date(2011, 1, day) for day in (7, 8, 9)]),
-        (["2011/1/7 1:30 PM", "2011-01-07T19:00:00+05:30", "2011-01-07 13:30 UTC"], [datetime(2011, 1, 7, 13, 30)] * 3),
+        (
+            ["2011/1/7 1:30 PM", "2011-01-07T19:00:00+05:30", "2011-01-07 13:30 UTC"],
+            [datetime(2011, 1, 7, 13, 30, tzinfo=UTC)] * 3,
+        ),
         (["US", "NA", "DE"], ["US", "NA", "DE"]),
         (["male", "NA", "None"], ["male", None, "None"]),
         (["1.2.10", "1.3.11", "2.1.12"], ["1.2.10", "1.3.11", "2.1.12"]),

@@ -33,9 +33,16 @@ class RawColumn:
     asked: Kind | None = None  # by the user
 
     @cached_property
+    def first_numbers(self) -> list[float]:
+        """The plain numbers among the first twenty cells."""
+        head = self.values.head(20)
+        head = head.cast(pl.Float64, strict=False) if head.dtype == pl.String else head
+        return [v for v in head.to_list() if v is not None and v == v] if head.dtype.is_numeric() else []
+
+    @cached_property
     def spellings(self) -> pl.Series:
         """The distinct texts. Empty for a column that starts with plain numbers, which is quicker to parse whole."""
-        is_text = self.values.dtype == pl.String and self.values.head(20).cast(pl.Float64, strict=False).count() <= 10
+        is_text = self.values.dtype == pl.String and len(self.first_numbers) <= 10
         return self.values.unique().drop_nulls() if is_text else pl.Series(dtype=pl.String)
 
     @cached_property
@@ -111,6 +118,11 @@ class Column:
     @property
     def feature_names(self) -> tuple[str, ...]:
         return (self.name,)
+
+    @property
+    def unordered_levels(self) -> int:
+        """How many codes the feature has, if their order means nothing. For a number, 0."""
+        return 0
 
     @property
     def plain_dtypes(self) -> str:

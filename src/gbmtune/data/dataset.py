@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 
 from gbmtune.arrays import Array
-from gbmtune.data.io.sources import as_series, check_length
+from gbmtune.data.forked import fork_safe
+from gbmtune.data.io.sources import check_length
+from gbmtune.data.io.values import as_series
 from gbmtune.data.kinds.number import Number
 from gbmtune.data.names import find_columns
 from gbmtune.data.parse.coded import uncoded
@@ -56,6 +58,7 @@ class Dataset:
         return np.arange(len(self)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
 
 
+@fork_safe
 def dataset_for(
     schema: Schema,
     target: Target,
@@ -102,7 +105,10 @@ def parse_weights(source: Any, rows: int, reading: ReadState) -> Array | None:
         return None
     values = source if isinstance(source, pl.Series) else as_series("weight", source)
     check_length(values, rows, "weight")
-    return uncoded(Number(values.name).parse(values, reading)).cast(pl.Float64).to_numpy()
+    weights = uncoded(Number(values.name).parse(values, reading)).cast(pl.Float64).to_numpy()
+    # Sums and squares of extreme weights would overflow or vanish. Dividing by a power of two loses no digit.
+    exponent = int(np.frexp(np.abs(weights).max(initial=0, where=np.isfinite(weights)))[1])
+    return np.ldexp(weights, -exponent) if abs(exponent) > 50 else weights
 
 
 def usable_rows(target: Target, y: Array, weights: Array | None) -> Array:

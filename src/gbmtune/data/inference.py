@@ -11,7 +11,9 @@ from gbmtune.data.columns import Column
 from gbmtune.data.copies import copy_groups
 from gbmtune.data.dataset import Dataset, group_codes, parse_weights, usable_rows, without_unusable_rows
 from gbmtune.data.drift import usual_values
-from gbmtune.data.io.sources import as_array, as_floats, as_series, check_length
+from gbmtune.data.forked import fork_safe
+from gbmtune.data.io.sources import as_array, as_floats, check_length
+from gbmtune.data.io.values import as_series
 from gbmtune.data.kinds import KINDS, detect_kind
 from gbmtune.data.kinds.ignore import Ignored
 from gbmtune.data.kinds.number import Number
@@ -26,6 +28,7 @@ from gbmtune.data.target import learn_target
 from gbmtune.errors import InputError
 
 
+@fork_safe
 def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) -> Dataset:
     """The target and the weights are the columns that `roles` names, unless they are given as arrays."""
     reading, array = ReadState(), as_array(rows)

@@ -67,6 +67,10 @@ def find_columns(wanted: Sequence[str], present: Sequence[str], what: str, other
     return [candidates[0] for candidates in found]
 
 
+def count_found(wanted: Collection[str], present: Collection[str]) -> int:
+    return len(set(map(_name_key, wanted)).intersection(map(_name_key, present))) if wanted else 0
+
+
 def words_of(name: str) -> list[str]:
     """The words of `order_date`, `Order Date` or `orderDate`, in lower case."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
@@ -79,4 +83,9 @@ def listed(values: Sequence[object], most: int = 5) -> str:
 
 
 def _name_key(name: str) -> str:
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """Equal for two spellings of a name. The tuple ('size', 'cm') matches the stacked header `size cm`."""
+    return re.sub(
+        r"[\s_]+|^\('?|'?, '?|'?\)$" if name.startswith("(") else r"[\s_]+",
+        "",
+        unicodedata.normalize("NFKC", name).casefold(),
+    )

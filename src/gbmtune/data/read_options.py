@@ -2,6 +2,7 @@
 
 import codecs
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import TYPE_CHECKING, Literal, get_args
@@ -60,6 +61,7 @@ class ReadState:
     """One pass over one source, shared by its columns and its batches."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
+    wanted: Collection[str] = ()  # the names of columns that the caller will look for
     table: "pl.DataFrame | None" = None  # the raw rows at hand: one column may show how another writes its numbers
     untyped: bool = False  # the format holds only text, so "1" may well be a number
     separator: str | None = None

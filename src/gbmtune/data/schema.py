@@ -11,7 +11,9 @@ from pydantic import TypeAdapter
 
 from gbmtune.data.columns import Column
 from gbmtune.data.drift import LEAST_ROWS, DriftCheck, Usual
-from gbmtune.data.io.sources import as_array, as_floats, is_pandas_category, is_pandas_frame, pandas_category, raw_table
+from gbmtune.data.forked import fork_safe
+from gbmtune.data.io.sources import as_array, as_floats, is_pandas_frame, raw_table
+from gbmtune.data.io.values import is_pandas_category, pandas_category
 from gbmtune.data.kinds import KINDS
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
@@ -42,7 +44,7 @@ class Schema:
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
-        return tuple(Feature(name, c.name, len(c.levels)) for c in self.inputs for name in c.feature_names)
+        return tuple(Feature(name, c.name, c.unordered_levels) for c in self.inputs for name in c.feature_names)
 
     @cached_property
     def features_of(self) -> dict[str, list[int]]:
@@ -70,11 +72,16 @@ class Schema:
             matrix = as_floats(source)
         else:
             matrix = self._encode_typed_pandas(source) if is_pandas_frame(source) else None
-        if matrix is not None and len(matrix) < LEAST_ROWS:
-            return matrix
-        reading = ReadState()
         if matrix is None:
-            matrix = self.encode_table(self.raw(source, reading), reading)
+            return self._parse_and_encode(source)
+        if len(matrix) >= LEAST_ROWS and (changes := self.drift.check(matrix)):
+            ReadState(notes=list(changes.values())).warn()
+        return matrix
+
+    @fork_safe
+    def _parse_and_encode(self, source: Any) -> np.ndarray:
+        reading = ReadState()
+        matrix = self.encode_table(self.raw(source, reading), reading)
         if len(matrix) >= LEAST_ROWS:
             reading.note_changes(self.drift.check(matrix))
         reading.warn()

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gbmtune.data.io.formats import read_batches
+from gbmtune.data.io.files import read_batches
 from gbmtune.data.io.header import is_empty
-from gbmtune.data.io.sources import as_series, check_length, is_pandas_frame, pandas_columns, raw_table
+from gbmtune.data.io.sources import check_length, is_pandas_frame, pandas_columns, raw_table
+from gbmtune.data.io.values import as_series
 from gbmtune.data.kinds import detect_kind
 from gbmtune.data.names import UNNAMED, find_columns, safe_name, unused_name
 from gbmtune.data.parse.coded import Coded, Values
@@ -30,10 +31,10 @@ def read_table(path: str | os.PathLike[str], **read_options: Any) -> pl.DataFram
     return as_table(path, ReadOptions(**read_options))
 
 
-def as_table(source: Any, read_options: ReadOptions | None = None) -> pl.DataFrame:
+def as_table(source: Any, read_options: ReadOptions | None = None, wanted: tuple[str, ...] = ()) -> pl.DataFrame:
     """Type a path, frame, array or records. No value is lost: a column with stray words stays text."""
     reading = ReadState(read_options or ReadOptions())
-    table = filled_table(source, reading)
+    table = filled_table(source, reading, wanted)
     table = pl.DataFrame([_typed(column, reading) if column.dtype == pl.String else column for column in table])
     reading.warn()
     return table
@@ -65,7 +66,10 @@ def with_target(
 ) -> tuple[pl.DataFrame, str]:
     """The rows with these targets as a column, and its name: `name`, or one that takes the place of no input."""
     is_file = isinstance(rows, str | os.PathLike)
-    table = as_table(rows, options) if is_file else raw_table(rows, ReadState(options), wanted)
+    table = as_table(rows, options, wanted) if is_file else raw_table(rows, ReadState(options), wanted)
+    if is_pandas_frame(rows):  # an Enum has an order, which these categories lack
+        unordered = [at for at, dtype in enumerate(rows.dtypes) if getattr(dtype, "ordered", None) is False]
+        table = table.with_columns(table[:, at].cast(pl.String).cast(pl.Categorical) for at in unordered)
     targets = as_series(name or safe_name(str(getattr(y, "name", None) or "target")), y)
     check_length(targets, table.height, "target")
     # A Series that is still in its frame is the target there too. One made from a column only has that column's name.
@@ -96,7 +100,7 @@ def encoded_batches(
     path: Path, schema: Schema, keep: Sequence[str], reading: ReadState
 ) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
     """For each batch: the columns to keep, untouched, and the model's inputs, read under the file's options."""
-    counts = []
+    counts, reading.wanted = [], schema.names
     for batch in read_batches(path, reading):
         kept = pl.DataFrame([batch[name] for name in find_columns([*dict.fromkeys(keep)], batch.columns, "to keep")])
         matrix = schema.encode_table(schema.raw(batch, reading), reading)

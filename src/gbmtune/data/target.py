@@ -21,7 +21,7 @@ from gbmtune.data.roles import Label, Roles, Task
 from gbmtune.data.schema import validator
 from gbmtune.errors import InputError
 
-MOST_CLASSES = 1000
+MOST_CLASSES, _FEW_LABELS = 1000, 12
 _QUICK = (pl.Int8, pl.Int32, pl.Int64, pl.Float32, pl.Float64)  # labels of these types need not pass through text
 
 
@@ -32,6 +32,7 @@ class Target:
     spellings: tuple[str, ...] = ()  # the labels as text: a file's TRUE is the label True
     positive: int | None = None  # index into the labels, where there are two
     notation: Notation | None = None
+    unit: str | None = None
 
     @property
     def task(self) -> Task:
@@ -46,7 +47,7 @@ class Target:
         if self.labels and (isinstance(self.labels[0], str) or values.dtype != pl.String):
             return self._class_indices(values)
         is_boolean = self.labels and isinstance(self.labels[0], bool)
-        column = Boolean(self.name) if is_boolean else Number(self.name, notation=self.notation)
+        column = Boolean(self.name) if is_boolean else Number(self.name, notation=self.notation, unit=self.unit)
         parsed = uncoded(column.parse(values, reading))
         if self.labels:
             return self._class_indices(parsed)
@@ -111,6 +112,15 @@ def learn_target(
     if roles.task == "regression" and isinstance(dtype, pl.Enum | pl.Categorical):
         values = values.cast(pl.String)
     column, detected, strays = detect_kind(values, reading, "number" if roles.task == "regression" else None)
+    unit = getattr(column, "unit", None)
+    if column.kind == "date" and values.cast(pl.Float64, strict=False).count() > values.count() / 2:
+        column, detected, strays = detect_kind(values, reading, "number")  # a count of days, whatever its name
+    if (
+        unit
+        and dtype == pl.String
+        and (roles.task == "classification" or (not roles.task and values.n_unique() <= _FEW_LABELS))
+    ):
+        column, detected, strays = detect_kind(values, reading, "category")  # such as `1 star` to `5 stars`
     parsed, notation = values if isinstance(detected, Coded) else detected, getattr(column, "notation", None)
     if not parsed.count() or (parsed.dtype.is_float() and np.isnan(parsed.to_numpy()).all()):
         raise InputError(f"The target {name!r} has no values.")
@@ -122,7 +132,7 @@ def learn_target(
         if roles.positive is not None:
             raise InputError(f"A positive class is given, but {name!r} is a regression target.")
         column.note_strays(strays, reading)
-        target = Target(name, notation=notation)
+        target = Target(name, notation=notation, unit=unit)
         return target, target.encode(parsed, reading)
 
     # A text file cannot tell 1 from "1", so there labels that all read as numbers or booleans get that type.

@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gbmtune.data.io.formats import read_whole
+from gbmtune.data.forked import require_polars
+from gbmtune.data.io.files import read_whole
+from gbmtune.data.io.values import FLOATS, as_series, as_values
 from gbmtune.data.limits import check_width
 from gbmtune.data.names import positional_names, safe_name, unique_names
-from gbmtune.data.parse.coded import Coded, Values, as_frame, uncoded
+from gbmtune.data.parse.coded import Values, as_frame
 from gbmtune.data.parse.numbers import EXACT_FLOATS
-from gbmtune.data.parse.text import as_text
 from gbmtune.data.read_options import ReadState
 from gbmtune.errors import InputError
 
-FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-
 
 def raw_table(source: Any, reading: ReadState, wanted: Collection[str] = ()) -> pl.DataFrame:
-    """A pandas index becomes a column only where its name is `wanted`."""
+    """The `wanted` names pick a file's sheet and header row, and make a pandas index a column."""
+    require_polars()
+    reading.wanted = wanted
     if isinstance(source, pl.DataFrame):
         table = source
     elif isinstance(source, pl.LazyFrame):
@@ -52,6 +53,12 @@ def raw_table(source: Any, reading: ReadState, wanted: Collection[str] = ()) -> 
     return table
 
 
+def is_column_name(value: Any, rows: Any) -> bool:
+    """Whether a target or weight names a column, as text, as pandas' 0, 1, ... or as a tuple, and holds no values."""
+    names = rows if isinstance(rows, Mapping) else getattr(rows, "columns", ())
+    return isinstance(value, str | int) or (isinstance(value, tuple) and str(value) in map(str, names))
+
+
 def check_length(values: pl.Series, rows: int, what: str) -> None:
     if len(values) != rows:
         raise InputError(f"There are {rows:,} rows, but {len(values):,} values for the {what}.")
@@ -62,12 +69,13 @@ def is_pandas_frame(source: Any) -> bool:
 
 
 def pandas_columns(frame: Any, reading: ReadState, wanted: Collection[str]) -> dict[str, Values]:
+    require_polars()
     names = unique_names([str(name) for name in frame.columns.tolist()], reading.options)
     columns = dict(zip(names, (values for _, values in frame.items()), strict=True))
     for name in frame.index.names:
         if name is not None and str(name) in wanted:
             columns.setdefault(safe_name(str(name)), frame.index.get_level_values(name))
-    return {name: _as_values(name, values) for name, values in columns.items()}
+    return {name: as_values(name, values) for name, values in columns.items()}
 
 
 def as_array(source: Any) -> np.ndarray | None:
@@ -100,69 +108,6 @@ def as_floats(array: np.ndarray | None) -> np.ndarray | None:
     if array.dtype.kind in "iu" and max(int(array.max()), -int(array.min())) >= EXACT_FLOATS:
         return None
     return array.astype(np.float32 if array.itemsize <= 2 else np.float64)
-
-
-def as_series(name: str, values: Any) -> pl.Series:
-    """One column from polars, pandas, numpy or a list."""
-    return uncoded(_as_values(name, values))
-
-
-def _as_values(name: str, values: Any) -> Values:
-    if isinstance(values, pl.Series):
-        return values.alias(name)
-    dtype = getattr(values, "dtype", None)
-    if is_pandas_category(dtype):
-        return pandas_category(name, getattr(values, "values", values))
-    if dtype is not None and not isinstance(dtype, np.dtype):  # pandas' own types
-        if not hasattr(values, "iloc") or dtype.name.startswith(("period", "interval", "Sparse")):
-            return _from_objects(name, values.tolist())
-        return pl.Series(name, values)
-    array = np.asarray(getattr(values, "values", values), dtype=object if dtype is None else None)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1 or array.dtype.kind == "c":
-        raise InputError(
-            f"Column {name!r} must hold one real value a row, but is {array.dtype} of shape {array.shape}."
-        )
-    if array.dtype.kind in "OS":
-        return _from_objects(name, array.astype(str).tolist() if array.dtype.kind == "S" else array.tolist())
-    if array.dtype.kind in "Mm":
-        array = array.astype(f"{array.dtype.kind}8[us]")
-    elif array.dtype.kind == "f" and array.dtype not in FLOATS:
-        array = array.astype(np.float64)
-    return pl.Series(name, array)
-
-
-def is_pandas_category(dtype: Any) -> bool:
-    return type(dtype).__name__ == "CategoricalDtype"
-
-
-def pandas_category(name: str, categorical: Any) -> Coded:
-    texts = categorical.categories.tolist()
-    if set(map(type, texts)) - {str}:
-        texts = as_text(as_series(name, categorical.categories)).to_list()
-    return Coded(name, categorical.codes, texts)
-
-
-def _from_objects(name: str, values: list[Any]) -> pl.Series:
-    """Values of one type keep it. A mixture becomes text, which the column's kind then reads value by value."""
-    values = [_python_value(value) for value in values]
-    types = {type(value) for value in values} - {type(None)}
-    if types == {float} or types == {str} or types == {bool} or not types:
-        return pl.Series(name, values)
-    if types & {list, dict, tuple, set, np.ndarray}:
-        return pl.Series(name, values, dtype=pl.Object)
-    if types <= {int, float}:
-        largest = max(abs(value) for value in values if type(value) is int)
-        if largest < (2**63 if types == {int} else 2**53):
-            return pl.Series(name, values, dtype=pl.Int64 if types == {int} else pl.Float64)
-    return pl.Series(name, [None if value is None else str(value) for value in values], dtype=pl.String)
-
-
-def _python_value(value: Any) -> Any:
-    if isinstance(value, np.number | np.bool_ | np.str_):
-        value = value.item()
-    return None if type(value).__name__ in ("NAType", "NaTType") or (type(value) is float and value != value) else value
 
 
 def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:

@@ -1,11 +1,11 @@
 """Output: joining its columns, and writing batches of rows to a file or to standard output."""
 
-import gzip
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -14,8 +14,11 @@ import polars as pl
 
 from gbmtune.data.names import unused_name
 from gbmtune.errors import InputError
+from gbmtune.formatting import printable
 
-_UNWRITTEN = (".xlsx", ".xls", ".json", ".arrow", ".feather", ".zip")
+_UNWRITTEN = (".xlsx", ".xls", ".json", ".arrow", ".feather", ".zip", ".db", ".sqlite", ".gbm")
+_COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _HARMLESS = r"^\s*[+-]?[0-9.,]*([eE][+-]?[0-9]+)?$"
 
@@ -31,14 +34,17 @@ def hstack_unique(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
 
 def write_batches(batches: Iterable[pl.DataFrame], path: Path | None) -> None:
     """The suffix picks the format. If anything fails, a file already at `path` is left as it was."""
+    from xopen import xopen
+
     name = path.name.lower() if path else ""
-    suffix = Path(name.removesuffix(".gz")).suffix
+    compression = Path(name).suffix if name.endswith(_COMPRESSIONS) else ""
+    suffix = Path(name.removesuffix(compression)).suffix
     if suffix in _UNWRITTEN:
         raise InputError(f"Cannot write {suffix} files. Name a .csv, .tsv, .parquet or .jsonl file.")
     try:
         with replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
-            with gzip.open(file, "wb", 6) if name.endswith(".gz") else nullcontext(file) as stream:
-                _write(iter(batches), suffix, stream)
+            with xopen(file, "wb", threads=0, format=compression[1:]) if compression else nullcontext(file) as stream:
+                _write(map(_escaped, batches) if file.isatty() else iter(batches), suffix, stream)
             file.flush()
     except BrokenPipeError:  # as under `| head`: the reader has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -67,9 +73,17 @@ def _write(batches: Iterator[pl.DataFrame], suffix: str, stream: Any) -> None:
         stream.write(text.encode())
 
 
+def _escaped(table: pl.DataFrame) -> pl.DataFrame:
+    """With control characters spelled out, since a terminal would obey them."""
+    columns = [
+        pl.Series([cell and printable(cell) for cell in c], dtype=pl.String) if c.dtype in _TEXT else c for c in table
+    ]
+    return pl.DataFrame([column.alias(printable(name)) for name, column in zip(table.columns, columns, strict=True)])
+
+
 def _inert_table(table: pl.DataFrame) -> pl.DataFrame:
     names = _inert(pl.Series(table.columns, dtype=pl.String))
-    columns = [_inert(c.cast(pl.String)) if c.dtype in (pl.String, pl.Categorical, pl.Enum) else c for c in table]
+    columns = [_inert(c.cast(pl.String)) if c.dtype in _TEXT else c for c in table]
     return pl.DataFrame([column.alias(name) for name, column in zip(names, columns, strict=True)])
 
 
@@ -87,6 +101,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
         return
     path = path.resolve()
+    with suppress(OSError), path.with_name(re.sub("-(wal|shm|journal)$", "", path.name)).open("rb") as existing:
+        if existing.read(15) == b"SQLite format 3":
+            raise InputError(f"{path.name!r} belongs to a database, which would be lost. Name another file.")
     unfinished = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with unfinished.open("wb") as file:

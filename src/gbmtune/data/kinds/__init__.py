@@ -14,6 +14,6 @@ KINDS: dict[str, type[Column]] = {each.kind: each for each in _ORDER}
 def detect_kind(values: Values, reading: ReadState, asked: Kind | None = None) -> Detected:
     """The first kind that the values look like. The kind that is asked for is tried first."""
     if isinstance(values, Coded):
-        return Detected(category.Category(values.name), values)
+        return Detected(category.Category(values.name, ordered=values.ordered and not asked), values)
     raw, kinds = RawColumn(values, reading, asked), sorted(KINDS.values(), key=lambda each: each.kind != asked)
     return next(found for each in kinds if (found := each.detect(raw)))

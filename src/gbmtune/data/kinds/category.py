@@ -1,8 +1,10 @@
-"""Levels without an order, as a code for each."""
+"""Levels, as a code for each. The trees take the codes of ordered levels as a plain number."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
+
+import polars as pl
 
 from gbmtune.arrays import Array
 from gbmtune.data.columns import Column, Detected, RawColumn, is_flat
@@ -11,12 +13,14 @@ from gbmtune.data.parse.text import LevelCodes, as_coded, find_levels, missing_w
 from gbmtune.data.read_options import ReadState
 
 _LEAST_IDENTIFIERS = 20  # fewer rows may all differ by chance
+_MOST_GRADES = 20  # an Enum has an order, but one with more levels than this is likelier a list of names
 
 
 @dataclass(frozen=True)
 class Category(Column):
     kind = "category"
     levels: tuple[str, ...] = ()  # the feature is a value's position among these
+    ordered: bool = False
 
     def __post_init__(self) -> None:
         if len(set(self.levels)) != len(self.levels):
@@ -26,6 +30,8 @@ class Category(Column):
     def detect(cls, raw: RawColumn) -> Detected | None:
         if not is_flat(values := raw.values):
             return None
+        if isinstance(values.dtype, pl.Enum) and len(values.dtype.categories) <= _MOST_GRADES and not raw.asked:
+            return Detected(cls(values.name, ordered=True), as_coded(values))
         if 0 < len(raw.spellings) < len(values) / 2:
             return Detected(cls(values.name), Coded.from_text(values, raw.spellings))
         return Detected(cls(values.name), values if _is_identifier(values) else as_coded(values))
@@ -41,10 +47,15 @@ class Category(Column):
         return "empty" if distinct <= {""} else "constant" if len(distinct) == 1 else ""
 
     def fitted(self, parsed: Values) -> Self:
-        return replace(self, levels=tuple(find_levels(as_coded(parsed).spellings)))
+        coded = as_coded(parsed)  # an order covers the levels that are declared, whether or not a row has them
+        return replace(self, levels=tuple(dict.fromkeys(coded.texts) if self.ordered else find_levels(coded.spellings)))
 
     def encode(self, parsed: Values) -> list[Array]:
         return [self._codes.of(parsed)]
+
+    @property
+    def unordered_levels(self) -> int:
+        return 0 if self.ordered else len(self.levels)
 
     @cached_property
     def _codes(self) -> LevelCodes:

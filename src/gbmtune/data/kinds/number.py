@@ -11,6 +11,7 @@ from gbmtune.data.columns import Column, Detected, RawColumn
 from gbmtune.data.parse.coded import Values, uncoded
 from gbmtune.data.parse.numbers import Notation, has_numbers, is_code, is_huge, parse_numbers
 from gbmtune.data.parse.text import parse_booleans, unreadable
+from gbmtune.data.parse.units import SECONDS, find_unit, parse_durations, split_unit
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.row_numbers import ROW_NUMBER, is_row_number
 
@@ -22,6 +23,7 @@ class Number(Column):
     kind = "number"
     ranks: tuple[int, ...] = ()  # integers that float64 would merge are encoded by their place among these
     notation: Notation | None = None  # how the training file wrote its numbers
+    unit: str | None = None  # into which values with another unit are converted
 
     def __post_init__(self) -> None:
         if list(self.ranks) != sorted(self.ranks) or max(map(abs, self.ranks), default=0) >= 2**127:
@@ -29,20 +31,40 @@ class Number(Column):
 
     @classmethod
     def detect(cls, raw: RawColumn) -> Detected | None:
-        values, column = raw.values, cls(raw.values.name)
+        values, column = raw.values, cls(raw.values.name, unit=SECONDS if raw.values.dtype == pl.Duration else None)
         if values.dtype.is_numeric() or values.dtype in (pl.Duration, pl.Null):
             return Detected(column, column.parse(values, raw.reading))
-        has_none = values.dtype != pl.String or (len(raw.spellings) and not has_numbers(raw.with_digits))
-        if has_none or (not raw.asked and is_code(values)):
+        if values.dtype != pl.String:
             return None
-        parsed, notation = parse_numbers(values, raw.reading)
-        return raw.if_mostly(replace(column, notation=notation), parsed)
+        found = None
+        if (raw.spellings.is_empty() or has_numbers(raw.with_digits)) and (raw.asked or not is_code(values)):
+            parsed, notation = parse_numbers(values, raw.reading)
+            found = raw.if_mostly(replace(column, notation=notation), parsed)
+            if found and found.strays.is_empty():
+                return found
+        spellings = raw.with_digits if len(raw.spellings) else values.unique().drop_nulls()
+        if len(spellings) and (unit := find_unit(spellings)):
+            parsed, notation = replace(column, unit=unit)._parse_numbers(values, raw.reading, predicting=False)
+            return raw.if_mostly(replace(column, notation=notation, unit=unit), parsed) or found
+        return found
+
+    def _parse_numbers(
+        self, text: pl.Series, reading: ReadState, predicting: bool
+    ) -> tuple[pl.Series, Notation | None]:
+        if self.unit is None:
+            return parse_numbers(text, reading, self.notation, predicting)
+        numbers, factors = split_unit(text, self.unit)
+        values, notation = parse_numbers(numbers, reading, self.notation, predicting)
+        values = values * factors
+        if values.null_count() > text.null_count():
+            values = values.fill_null(parse_durations(text, self.unit))
+        return values, notation
 
     def parse_typed(self, values: pl.Series) -> pl.Series | None:
         return values if values.dtype.is_float() or values.dtype.is_integer() or values.dtype == pl.Boolean else None
 
     def parse_text(self, text: pl.Series, reading: ReadState) -> pl.Series:
-        values, _ = parse_numbers(text, reading, self.notation, predicting=True)
+        values, _ = self._parse_numbers(text, reading, predicting=True)
         if self.ranks and values.dtype.is_float():  # one fraction in the batch must not round the other rows
             values = text.str.strip_chars().cast(pl.Int128, strict=False).fill_null(_whole(values))
         if len(unreadable(text, values)):

@@ -4,7 +4,10 @@ import polars as pl
 
 from gbmtune.data.columns import Column, Detected, RawColumn
 from gbmtune.data.parse.dates import HOUR, TIME_LIKE, parse_times
+from gbmtune.data.parse.units import parse_durations
 from gbmtune.data.read_options import ReadState
+
+_DURATION = r"^\s*(?:2[5-9]|[3-9][0-9]|[0-9]{3,}):"  # more hours than a day has
 
 
 class Time(Column):
@@ -15,7 +18,9 @@ class Time(Column):
         column = cls(raw.values.name)
         if raw.values.dtype == pl.Time:
             return Detected(column, column.parse(raw.values, raw.reading))
-        return raw.if_mostly(column, parse_times(raw.values)) if raw.looks_like(TIME_LIKE) else None
+        if not raw.looks_like(TIME_LIKE) or (not raw.asked and raw.with_digits.str.contains(_DURATION).sum() > 1):
+            return None
+        return raw.if_mostly(column, parse_times(raw.values))
 
     def parse_typed(self, values: pl.Series) -> pl.Series | None:
         if values.dtype in (pl.Time, pl.Datetime):
@@ -23,4 +28,5 @@ class Time(Column):
         return values if values.dtype.is_float() or values.dtype.is_integer() else None
 
     def parse_text(self, text: pl.Series, reading: ReadState) -> pl.Series:
-        return parse_times(text)
+        hours = parse_times(text)
+        return hours.fill_null(parse_durations(text, "h")) if hours.null_count() > text.null_count() else hours

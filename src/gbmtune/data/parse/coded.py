@@ -16,6 +16,7 @@ class Coded:
     name: str
     codes: np.ndarray  # positions in `texts`; -1 is missing
     texts: list[str]
+    ordered: bool = False  # the texts run from low to high
 
     @staticmethod
     def from_text(text: pl.Series, distinct: pl.Series | None = None) -> "Coded":
@@ -31,7 +32,7 @@ class Coded:
         return len(self.codes)
 
     def filter(self, keep: pl.Series) -> "Coded":
-        return Coded(self.name, self.codes[keep.to_numpy()], self.texts)
+        return Coded(self.name, self.codes[keep.to_numpy()], self.texts, self.ordered)
 
     def to_enum(self) -> pl.Series:
         return _texts_then_null(tuple(self.texts)).gather(pl.Series(self.codes)).alias(self.name)

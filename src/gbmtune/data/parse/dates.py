@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from gbmtune.data.parse.zones import in_zone
 from gbmtune.data.read_options import DateOrder, ReadState, how_to_set
 from gbmtune.errors import InputError
 
@@ -9,9 +10,16 @@ _MOMENT = pl.Datetime("us")  # in UTC, where the source gave a zone
 HOUR = 3_600_000_000  # in microseconds
 
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
+_MONTH_NUMBERS = {f"-{month}-": f"-{number}-" for number, month in enumerate(_MONTHS, 1)}
+_MONTH_NUMBERS |= {f"-Q{quarter}-": f"-{3 * quarter - 2}-" for quarter in range(1, 5)}
 _MONTH = rf"({'|'.join(_MONTHS)})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)?\.?"
 _DAY, _YEAR, _END = r"([0-9]{1,2})(?:ST|ND|RD|TH|\.)?", r"([0-9]{4}|[0-9]{2})", r"(?:,? +|T|$)"
+_CENTURY_YEAR = "((?:1[6-9]|2[01])[0-9]{2})"
+_QUARTER, _QUARTER_FIRST = rf"^{_CENTURY_YEAR}[ /-]?Q([1-4])$", rf"^Q([1-4])[ /-]?{_CENTURY_YEAR}$"
+_WEEK = rf"^{_CENTURY_YEAR}[ -]?W([0-9]{{1,2}})(?:-?([1-7]))?$"
+_YEAR_MONTH, _MONTH_YEAR = rf"^{_CENTURY_YEAR}(?:/|[ -]?M)([0-9]{{1,2}})$", rf"^([0-9]{{1,2}})[/-]{_CENTURY_YEAR}$"
 DATE_LIKE = rf"(?i)^\s*[0-9]{{1,4}}[-/.年] ?[0-9]{{1,2}}[-/.月]|^\s*[0-9]{{4}}-[0-9]{{2}}\s*$|{_MONTH}[ ,/-]*[0-9]"
+DATE_LIKE += "|" + "|".join([_QUARTER, _QUARTER_FIRST, _WEEK, _YEAR_MONTH, _MONTH_YEAR, rf"^[0-9]{{4}} {_MONTH}$"])
 # A spreadsheet gives a time of day on its day zero.
 TIME_LIKE = r"(?i)^\s*(?:1899-12-3[01] )?([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?\s*([AP]M)?\s*$"
 
@@ -22,7 +30,14 @@ _REWRITES = [
     (r"^([0-9]{4})-([0-9]{2})$", "${1}-${2}-1 "),
     (rf"^{_DAY}[ /-]*{_MONTH}[ ,/-]*{_YEAR}{_END}", "${3}-${2}-${1} "),
     (rf"^{_MONTH}[ /-]+{_DAY}[ ,/-]+{_YEAR}{_END}", "${3}-${1}-${2} "),
+    # A month, a quarter or a range of days counts as its first day.
     (rf"^{_MONTH}[ -]([0-9]{{4}})$", "${2}-${1}-1 "),
+    (rf"^([0-9]{{4}}) {_MONTH}$", "${1}-${2}-1 "),
+    (_YEAR_MONTH, "${1}-${2}-1 "),
+    (_MONTH_YEAR, "${2}-${1}-1 "),
+    (_QUARTER, "${1}-Q${2}-1 "),
+    (_QUARTER_FIRST, "${2}-Q${1}-1 "),
+    (r"^([0-9]{4}-[0-9]{2}-[0-9]{2})/[0-9]{4}-[0-9]{2}-[0-9]{2}$", "${1} "),
 ]
 _YEAR_LAST = rf"^(?:([0-9]{{1,2}})[-/]([0-9]{{1,2}})[-/]{_YEAR}|([0-9]{{1,2}})\. ?([0-9]{{1,2}})\. ?([0-9]{{4}})"
 _YEAR_LAST += rf"|([0-9]{{2}})\.([0-9]{{2}})\.([0-9]{{2}})){_END}"  # 1.2.10 is a version, not a date
@@ -33,14 +48,9 @@ _ORDERS: dict[DateOrder, str] = {
     "ymd": f"{_FIRST}-{_SECOND}-{_THIRD} ",
 }
 _CLOCKS = [clock + zone for zone in ("", "%#z") for clock in (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S%.f%p", " %I:%M%p")]
+# Dates as counts: the least and the most that are believed, the count on 1 January 1970, and the seconds in a step.
+_COUNTS = ((10_000, 80_000, 25_569, 86_400), (3e8, 4e9, 0, 1), (3e11, 4e12, 0, 1e-3))
 _ISO = ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f"]
-
-
-def as_moments(values: pl.Series) -> pl.Series:
-    """A date or datetime column in one unit and zone."""
-    if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
-        values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    return values.cast(_MOMENT)
 
 
 def parse_dates(
@@ -55,13 +65,20 @@ def parse_dates(
     return text.replace_strict(spellings, moments, default=None, return_dtype=_MOMENT), order
 
 
-def dates_from_numbers(numbers: pl.Series) -> pl.Series:
-    """20240131, or a spreadsheet's count of days, in a column that is known to hold dates."""
-    numbers = numbers.cast(pl.Float64)
+def may_be_date(number: float) -> bool:
+    return any(low <= number <= high for low, high, *_ in (*_COUNTS, (18_000_101, 22_000_101)))
+
+
+def dates_from_numbers(values: pl.Series) -> pl.Series:
+    """20240131, a spreadsheet's count of days, or Unix time, in a column that is known to hold dates."""
+    numbers = (values.str.strip_chars() if values.dtype == pl.String else values).cast(pl.Float64, strict=False)
     digits = numbers.cast(pl.Int64, strict=False).cast(pl.String).str.extract(r"^([12][0-9]{7})$")
-    seconds = ((numbers - 25569) * 86400).round().set(~numbers.is_between(10_000, 80_000).fill_null(False), None)
-    counted = (seconds.cast(pl.Int64) * 1_000_000).cast(_MOMENT)
-    return digits.str.to_datetime("%Y%m%d", time_unit="us", strict=False).fill_null(counted)
+    moments = digits.str.to_datetime("%Y%m%d", time_unit="us", strict=False)
+    for low, high, epoch, seconds in _COUNTS:
+        counts = numbers.set(~numbers.is_between(low, high).fill_null(False), None)
+        millis = ((counts - epoch) * seconds).round(0 if seconds > 1 else 3) * 1000
+        moments = moments.fill_null((millis.round().cast(pl.Int64) * 1000).cast(_MOMENT))
+    return moments
 
 
 def parse_times(text: pl.Series) -> pl.Series:
@@ -116,14 +133,16 @@ def _by_order(spellings: pl.Series, given: DateOrder | None) -> dict[DateOrder, 
 def _read_in_order(text: pl.Series, order: DateOrder) -> pl.Series:
     for pattern, replacement in [_REWRITES[0], (_YEAR_LAST, _ORDERS[order]), *_REWRITES[1:]]:
         text = text.str.replace(pattern, replacement)
-    text = text.str.replace_many([f"-{month}-" for month in _MONTHS], [f"-{month}-" for month in range(1, 13)])
+    text = (
+        text.str.replace_many(_MONTH_NUMBERS).str.replace(_WEEK, "${1}-W${2}-${3}").str.replace(r"(W[0-9]+-)$", "${1}1")
+    )
     text = text.str.replace(r"^([7-9][0-9]-[0-9]+-[0-9]+ )", "19${1}").str.replace(
         r"^([0-9]{2}-[0-9]+-[0-9]+ )", "20${1}"
     )
     text = text.str.replace(r"(?:UTC|GMT)$", "Z").str.replace(
         r"([0-9]) *(?:UTC|GMT)? *([AP]M|Z|[+-][0-9:]{2,5})$", "${1}${2}"
     )
-    return _try_formats(text.str.strip_chars(), ["%Y-%m-%d" + clock for clock in ["", *_CLOCKS]])
+    return _try_formats(text.str.strip_chars(), [*("%Y-%m-%d" + clock for clock in ["", *_CLOCKS]), "%G-W%V-%u"])
 
 
 def _try_formats(text: pl.Series, formats: list[str]) -> pl.Series:
@@ -133,7 +152,7 @@ def _try_formats(text: pl.Series, formats: list[str]) -> pl.Series:
         if unread.is_empty():
             break
         found = text.gather(unread).str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-        moments = moments.scatter(unread, as_moments(found))
+        moments = moments.scatter(unread, in_zone(found, None))
         unread = unread.filter(found.is_null())
     return moments
 

@@ -1,68 +1,30 @@
 """CSV and its relatives, as batches of text cells."""
 
-import codecs
 import csv
 import io
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import IO
 
 import numpy as np
 import polars as pl
 
-from gbmtune.data.io.header import HEAD_ROWS, find_header
+from gbmtune.data.io.formats import base
+from gbmtune.data.io.header import HEAD_ROWS, data_rows, find_header
 from gbmtune.data.read_options import ReadState, how_to_set
 from gbmtune.errors import InputError
 
-BLOCK_BYTES = 4 << 20
 # Every column of a batch costs time whatever its length, so a wide file's batch has a block for each so many columns.
 _BLOCK_COLUMNS, _MOST_BLOCKS = 200, 16
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1250", "cp1251"]
-_ENCODINGS += ["cp932", "gb18030", "cp949"]
+_LONGEST_ROW = 32 << 20
 _SEPARATORS = [",", ";", "\t", "|"]
 _END = "\0"  # a line that no block holds: if it lands inside a cell, a quote was left open
 
 
-def text_blocks(stream: IO[bytes], reading: ReadState) -> Iterator[bytes]:
-    """The stream as UTF-8 with plain line ends, in blocks of whole lines."""
-    encoding, decoder, rest = reading.options.encoding, None, b""
-    while block := stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES):  # whole lines are not copied again
-        if decoder is None and (encoding or not block.isascii()):  # until then, every encoding reads alike
-            encoding = encoding or _encoding_of(block)
-            decoder = codecs.getincrementaldecoder(encoding)()
-        try:
-            block = decoder.decode(block).removeprefix("\ufeff").encode() if decoder else block
-        except UnicodeError:
-            raise InputError(
-                f"The file is not {encoding} text throughout. Name its encoding with {how_to_set('encoding', 'NAME')}."
-            ) from None
-        block = rest + block
-        end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
-        block, rest = block[:end], block[end:]
-        if block:
-            yield _with_plain_line_ends(block)
-    if rest:
-        yield _with_plain_line_ends(rest + b"\n")
-
-
-def _encoding_of(block: bytes) -> str:
-    import chardet
-
-    start = len(re.match(rb"[\0-\x7f]*", block)[0])  # type: ignore[index]
-    sample = block[max(start - 1000, 0) // 4 * 4 :]
-    return chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"] or "utf-8"
-
-
-def _with_plain_line_ends(block: bytes) -> bytes:
-    if b"\r" in block:
-        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return block.replace(b"\0", b"") if b"\0" in block else block
-
-
-def read_delimited(stream: IO[bytes], reading: ReadState) -> Iterator[pl.DataFrame]:
-    blocks = text_blocks(stream, reading)
+def read(file: base.TableFile, reading: ReadState) -> Iterator[pl.DataFrame]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
+    blocks = base.text_blocks(file.stream, reading)
     first = b""
     for block in blocks:
         first += block
@@ -75,14 +37,16 @@ def read_delimited(stream: IO[bytes], reading: ReadState) -> Iterator[pl.DataFra
     for record in records:
         head.append(record)
         ends.append(records.line_num)
-    names, above = find_header(head, reading)
-    line = ends[above]
-    body = first[len("".join(lines[:line]).encode()) :]
+    header = find_header(head, reading)
+    body = first[len("".join(lines[: ends[header.end]]).encode()) :]
+    return data_rows(_batches(chain([body], blocks), header.names, ends[header.end], reading), header, reading)
 
+
+def _batches(blocks: Iterator[bytes], names: list[str], line: int, reading: ReadState) -> Iterator[pl.DataFrame]:
     rest = b""
-    for block in _joined(chain([body], blocks), BLOCK_BYTES * min(len(names) // _BLOCK_COLUMNS, _MOST_BLOCKS)):
+    for block in _joined(blocks, base.BLOCK_BYTES * min(len(names) // _BLOCK_COLUMNS, _MOST_BLOCKS)):
         block = rest + block
-        batch, rest = _split_regular(block, names, reading.separator), b""
+        batch, rest = _split_regular(block, names, reading.separator or ","), b""
         if batch is None:
             batch, rest = _split_any(block, names, line, reading)
         line += int(np.count_nonzero(np.frombuffer(block, np.uint8, len(block) - len(rest)) == ord("\n")))
@@ -102,8 +66,14 @@ def _joined(blocks: Iterator[bytes], least_bytes: int) -> Iterator[bytes]:
 def _separator_of(lines: list[str]) -> str:
     import clevercsv
 
-    sample = "".join(lines[:40])
-    dialect = clevercsv.Detector().detect(sample[: max(20_000, len(lines[0]) if lines else 0)], delimiters=_SEPARATORS)
+    # The detector's time grows with the square of a cell's length, so it sees short cells and the start of each line.
+    starts = (re.match(r"(?:[^,;\t|\n]*[,;\t|]?){0,60}", line[:20_000])[0] for line in lines[:40])  # type: ignore[index]
+    sample = re.sub(
+        r'([^,;\t|"\n]{30})[^,;\t|"\n]+',
+        r"\1",
+        "\n".join(start[:500] if start.count('"') > 200 else start for start in starts),
+    )
+    dialect = clevercsv.Detector().detect(sample[:20_000] + "\n", delimiters=_SEPARATORS)
     return (dialect and dialect.delimiter) or ","
 
 
@@ -121,7 +91,8 @@ def _split_regular(block: bytes, names: list[str], separator: str) -> pl.DataFra
     if io.BytesIO(block).readline().count(mark) < len(names) - 1:
         return None
     try:
-        batch = pl.read_csv(block, has_header=False, separator=separator, infer_schema=False)
+        # After a blank line, since polars takes bytes that start with x^ for compressed.
+        batch = pl.read_csv(b"\n" + block, skip_lines=1, has_header=False, separator=separator, infer_schema=False)
     except pl.exceptions.PolarsError:
         return None
     if batch.width != len(names):
