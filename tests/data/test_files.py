@@ -205,6 +205,12 @@ def test_one_long_line(save, line):
     assert read_table(save(line + "\n")).shape == (0, 1)
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_wide_file_keeps_its_separator(save, separator):
+    table = pl.DataFrame({f"c{n}": [n + 0.25, n * 1000.5, 7.0] for n in range(200)})
+    assert_frame_equal(read_table(save(table.write_csv(separator=separator, decimal_comma=separator != ","))), table)
+
+
 def test_json_with_nan_and_infinity(save):
     records = [{"x": 1.5, "t": 'a "NaN" \\'}, {"x": float("nan"), "t": "b"}, {"x": float("-inf"), "t": "c"}]
     for text in (json.dumps(records), "\n".join(map(json.dumps, records))):

@@ -46,7 +46,8 @@ def test_no_split_divides_copies(name):
 
 
 def test_a_single_fit_keeps_copies_in_one_unit_too():
-    assert make_dataset(shuffled(*[COPIED["categories"]] * 4), Roles("y")).units().max() == 299
+    rows = noise(300, 2).with_columns(shop=pl.format("shop {}", pl.int_range(300) % 100))
+    assert make_dataset(shuffled(*[rows] * 4), Roles("y")).units().max() == 299
 
 
 def test_an_oversampled_class_and_a_common_row_leave_the_folds_even():

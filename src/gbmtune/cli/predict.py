@@ -19,8 +19,9 @@ def predict(
     explain: Annotated[bool, typer.Option("--explain", help="Add each column's SHAP value.")] = False,
     interval: Annotated[float | None, flag("Add bounds with this coverage, such as 0.9.", "SHARE")] = None,
     study: Study = None,
-    alias: Annotated[str, flag("Which of its models: best (the default), refit or so-far.", "NAME")] = BEST,
+    alias: Annotated[str, flag("Which of its models: best (the default), scored, refit or so-far.", "NAME")] = BEST,
     trial: Annotated[int | None, flag("Use this trial's model.", "N")] = None,
+    version: Annotated[int | None, flag("Use this registered version of the study's model.", "N")] = None,
     model: Annotated[Path | None, flag("A saved model, in place of a study's.", "FILE")] = None,
     threads: Threads = None,
     **flags: Any,
@@ -37,12 +38,12 @@ def predict(
     for source in (file, model):
         if output and source and output.exists() and source.exists() and output.samefile(source):
             raise InputError(f"The output {str(output)!r} is also an input, which would be lost. Name another file.")
-    if model and (study or trial is not None or alias != BEST):
-        raise InputError("--model names a file, so it cannot go with --study, --alias or --trial.")
+    if model and (study or trial is not None or version is not None or alias != BEST):
+        raise InputError("--model names a file, so it cannot go with --study, --alias, --trial or --version.")
     if model:
         loaded = load_model(model)
     else:
-        loaded, which = load_described(study, alias, trial)
+        loaded, which = load_described(study, alias, trial, version)
         print(f"Model: {which}", file=sys.stderr)
 
     as_text = output is None or output.suffix.lower() not in (".parquet", ".jsonl", ".ndjson")

@@ -9,7 +9,7 @@ from gbmtune.arrays import Array
 from gbmtune.data.columns import Column
 
 LEAST_ROWS = 10  # any few rows may be unusual
-_GLANCE, _SAMPLE = 32, 2000
+_GLANCE, _TRAINING_SAMPLE, _SAMPLE = 32, 500, 2000
 _POSITIONS = np.arange(_SAMPLE) * 0.6180339887 % 1  # the golden ratio spreads any first few evenly
 _LARGEST = 1e300  # stands for no bound, and leaves room to calculate
 
@@ -26,7 +26,8 @@ class Usual(NamedTuple):
 def usual_values(matrix: Array, inputs: Sequence[Column], time: str | None = None) -> tuple[Usual, ...]:
     """One for each input. Dates and the `time` column get no bounds, as new rows are bound to be later."""
     features = _first_features(inputs)
-    values = np.sort(_sample(matrix, _SAMPLE // 2)[:, features].astype(np.float64).clip(-_LARGEST, _LARGEST), axis=0)
+    values = np.asfortranarray(_sample(matrix, _TRAINING_SAMPLE)[:, features], np.float64).clip(-_LARGEST, _LARGEST)
+    values.sort(axis=0)
     known = np.count_nonzero(~np.isnan(values), axis=0) / len(values)
     least, low, high, most = (_quantile(values, share) for share in (0, 0.01, 0.99, 1))
     low, high = np.where(low < high, (low, high), (least, most))
@@ -36,7 +37,8 @@ def usual_values(matrix: Array, inputs: Sequence[Column], time: str | None = Non
     bounds = np.nan_to_num([low, high + margin, tiny]).T.tolist()
     usual = []
     for column, feature, share, limits in zip(inputs, features, known.tolist(), bounds, strict=True):
-        if column.levels:  # new rows have unseen levels about as often as training rows have a level to themselves
+        # New rows have unseen levels about as often as training rows have a level to themselves.
+        if 100 * column.unordered_levels > len(matrix):
             codes = matrix[:, feature]
             counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp))
             share = float(counts[counts > 1].sum() / len(codes))

@@ -47,8 +47,8 @@ def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) ->
         if labels is not None:
             check_length(labels, len(next(iter(table.values()))), "target")
         dataset = infer_dataset(table, roles, reading, labels, weights, positional=array is not None)
-        if dataset.groups is None and any(column.levels for column in dataset.schema.inputs):
-            dataset = replace(dataset, groups=copy_groups(dataset))  # a level's target mean must not see a row's copy
+        if dataset.groups is None and any(100 * f.levels > len(dataset) for f in dataset.schema.features):
+            dataset = replace(dataset, groups=copy_groups(dataset))  # a rare level's target mean must not see a copy
     reading.warn()
     return dataset
 

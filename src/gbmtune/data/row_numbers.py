@@ -31,14 +31,15 @@ def is_row_number(values: pl.Series) -> bool:
     if values.name == f"{UNNAMED}0" and values.dtype.is_integer() and values.n_unique() == len(values):
         return True  # an index that pandas saved
     head = values.head(100).to_list()
-    if len(values) < _LEAST_NAMED or len(set(head)) < 0.9 * len(head) or any(value and value % 1 > 0 for value in head):
+    if len(values) < _LEAST_NAMED or len(set(head)) < 0.97 * len(head) - 1 or any(v and v % 1 > 0 for v in head):
         return False
-    values = values.filter(values.is_finite()) if values.dtype.is_float() else values.fill_null(strategy="forward")
-    distinct = values.drop_nulls().unique().sort()
-    if len(distinct) < max(0.99 * len(values), _LEAST_NAMED) or (distinct != distinct.floor()).any():
+    known = values.filter(values.is_finite()) if values.dtype.is_float() else values.drop_nulls()
+    distinct = known.unique()
+    if len(distinct) < max(0.98 * len(values), _LEAST_NAMED) or (distinct != distinct.floor()).any():
         return False
-    words, gaps = words_of(values.name), distinct.diff().drop_nulls().cast(pl.Float64).to_numpy()
-    is_sorted = values.is_sorted() or values.is_sorted(descending=True)
+    words, distinct = words_of(values.name), distinct.sort()
+    gaps = distinct.diff().drop_nulls().cast(pl.Float64).to_numpy()
+    is_sorted = known.is_sorted() or known.is_sorted(descending=True)
     if is_named_as_id(values.name) and (is_sorted or "id" in words or np.quantile(gaps, 0.5, method="lower") <= 20):
         return True
     if any(map(_QUANTITY_WORD.fullmatch, words)):

@@ -16,7 +16,7 @@ class Time(Column):
     @classmethod
     def detect(cls, raw: RawColumn) -> Detected | None:
         column = cls(raw.values.name)
-        if raw.values.dtype == pl.Time:
+        if isinstance(raw.values.dtype, pl.Time):
             return Detected(column, column.parse(raw.values, raw.reading))
         if not raw.looks_like(TIME_LIKE) or (not raw.asked and raw.with_digits.str.contains(_DURATION).sum() > 1):
             return None

@@ -27,6 +27,7 @@ _DIMENSIONS: list[dict[str, float]] = [
 ]
 _LETTER_UNITS = "gtmlshdwv°"
 _MULTIPLES = "1"  # the unit of a column of 500, 12K and 1.5M
+_LIKELY = r"(?i)^(?:\P{L}*|\s*-?PT?)[0-9]\s?[\p{L}°:]"  # a quick first look
 _WITH_UNIT = r"^(?<number>[^\p{L}]*[0-9])\s?(?<unit>(?:°\s?)?\p{L}[\p{L}/.]{0,11}[23]?(?: ft)?|°)$"
 _AMOUNT = r"([0-9]+(?:\.[0-9]+)?)\s*"
 _DURATION = (  # 2 days 03:00:00, 26:30, 1h 05m, 1 hour, 5 minutes, and ISO 8601's PT1H5M
@@ -38,9 +39,11 @@ _DURATION_SIZES = (86400, 3600, 60, 1, 3600, 60, 1)  # of the pattern's groups a
 
 def find_unit(spellings: pl.Series) -> str | None:
     """The unit in which to give a column with these distinct values, if most of them have one."""
+    if spellings.str.contains(_LIKELY).sum() < min(20, len(spellings) / 2):
+        return None
     sample = spellings.sort().gather_every(len(spellings) // 1000 + 1)
     numbers, units = _split(sample)
-    if parse_durations(sample).count() > max(units.count(), len(sample) / 2):  # some have two parts
+    if units.has_nulls() and parse_durations(sample).count() > max(units.count(), len(sample) / 2):  # as in 1h 05m
         return SECONDS
     if numbers.filter(units.is_not_null()).str.contains(r"^0[0-9]|[0-9][-/:]").any():  # 007A, 10-20 kg
         return None

@@ -34,7 +34,8 @@ def text_blocks(stream: io.BufferedReader, reading: ReadState) -> Iterator[bytes
     encoding, decoder, rest = reading.options.encoding, None, b""
     while block := stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES):  # whole lines are not copied again
         if decoder is None and (encoding or not block.isascii()):  # until then, every encoding reads alike
-            if not encoding and not (encoding := _encoding_of(block)).startswith("utf"):
+            encoding = encoding or _encoding_of(block)
+            if not reading.options.encoding and not encoding.startswith("utf"):
                 reading.notes.append(f"Read the text as {encoding}. If letters look wrong, pass --encoding NAME.")
             decoder = codecs.getincrementaldecoder(encoding)()
         try:

@@ -66,15 +66,15 @@ def _joined(blocks: Iterator[bytes], least_bytes: int) -> Iterator[bytes]:
 def _separator_of(lines: list[str]) -> str:
     import clevercsv
 
-    # The detector's time grows with the square of a cell's length, so it sees short cells and the start of each line.
-    starts = (re.match(r"(?:[^,;\t|\n]*[,;\t|]?){0,60}", line[:20_000])[0] for line in lines[:40])  # type: ignore[index]
-    sample = re.sub(
-        r'([^,;\t|"\n]{30})[^,;\t|"\n]+',
-        r"\1",
-        "\n".join(start[:500] if start.count('"') > 200 else start for start in starts),
-    )
-    dialect = clevercsv.Detector().detect(sample[:20_000] + "\n", delimiters=_SEPARATORS)
+    # The detector's time grows with the square of a line's length, so it sees only the first cells of a long line.
+    starts = (line if len(line) < 1000 else _first_cells(line) for line in lines[:40])
+    dialect = clevercsv.Detector().detect("".join(starts)[:20_000], delimiters=_SEPARATORS)
     return (dialect and dialect.delimiter) or ","
+
+
+def _first_cells(line: str) -> str:
+    cells = re.findall(r'("[^"]*"|[^,;\t|"\n]*)([,;\t|]?)', line[:1_000_000])[:30]
+    return "".join((cell if len(cell) < 30 else "long") + separator for cell, separator in cells) + "end\n"
 
 
 def _records(lines: list[str], reading: ReadState) -> "csv.Reader":  # type: ignore[name-defined]
