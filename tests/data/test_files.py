@@ -102,6 +102,19 @@ def test_a_header_that_comes_again_is_skipped(save, monkeypatch, part, block):
     assert read_table(save(part * 50)).rows() == ROWS * 50
 
 
+def test_each_pasted_export_may_have_its_own_title(save):
+    assert read_table(save(f"May,,\n{TEXT}June,,\n{TEXT}")).rows() == ROWS * 2
+
+
+def test_a_merged_name_never_takes_a_row_of_data(workbook):
+    with pytest.raises(InputError, match="both named 'Size'"):
+        read_table(workbook([["Size", None, "Sold"], *ROWS], merged=["A1:B1"]))
+    for_looks = workbook([["Size", None, "Sold"], [1, None, "yes"], [2, None, "no"]], merged=["A1:B1", "A2:B2"])
+    assert read_table(for_looks).rows() == [(1, "yes"), (2, "no")]
+    years = workbook([["Town", "Sales"], [None, 2023, 2024], ["Ayr", 1, 2]], merged=["A1:A2", "B1:C1"])
+    assert read_table(years).columns == ["Town", "Sales 2023", "Sales 2024"]
+
+
 def test_a_header_that_comes_again_in_another_order_is_refused(save):
     with pytest.raises(InputError, match="another order"):
         read_table(save(TEXT + "height,width,label\n2,1,no\n"))
@@ -203,6 +216,10 @@ def test_cells_that_look_like_compression_or_are_long(save):
 )
 def test_one_long_line(save, line):
     assert read_table(save(line + "\n")).shape == (0, 1)
+
+
+def test_one_long_line_of_names(save):
+    assert read_table(save(",".join(f"c{n}" for n in range(40_000)))).shape == (0, 40_000)
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

@@ -35,7 +35,7 @@ def as_table(source: Any, read_options: ReadOptions | None = None, wanted: tuple
     """Type a path, frame, array or records. No value is lost: a column with stray words stays text."""
     reading = ReadState(read_options or ReadOptions())
     table = filled_table(source, reading, wanted)
-    table = pl.DataFrame([_typed(column, reading) if column.dtype == pl.String else column for column in table])
+    table = pl.DataFrame([_typed(c, reading) if c.dtype == pl.String and c.count() else c for c in table])
     reading.warn()
     return table
 

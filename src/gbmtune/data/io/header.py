@@ -92,10 +92,12 @@ def _stacked_names(rows: list[list[str]], at: int, spanning: Collection[int], up
 
     top, end = at, at + 1
     while end - top < _MOST_STACKED and end < len(rows) and len(rows[end]) == len(rows[at]):
-        is_names = (
-            end - 1 in spanning
-            or _words_over_numbers(rows[end], [r for r in rows[end:] if r not in rows[: end + 1]]) >= 1
+        data = [row for row in rows[end:] if row not in rows[: end + 1]]
+        # Below a merged cell even years may be names, if the row adds nothing to a column that is named already.
+        is_heading = not any(map(_NUMBER.fullmatch, rows[end])) or any(
+            lower in ("", upper) for upper, lower in zip(rows[end - 1], rows[end], strict=True) if upper
         )
+        is_names = (end - 1 in spanning and is_heading) or _words_over_numbers(rows[end], data) >= 1
         if not is_names or distinct(top, end + 1) <= distinct(top, end):
             break
         end += 1
@@ -201,13 +203,24 @@ def _without_header(batch: pl.DataFrame, header: Header) -> pl.DataFrame:
     suspects = batch[:, place].str.strip_chars().is_in(list(words - {""})).arg_true()
     if suspects.is_empty() or len(suspects) > max(len(names), batch.height / 2):
         return batch
-    repeats = []
+    repeats, most_title_cells = (
+        [],
+        max((n for row in header.rows if 2 * (n := sum(map(bool, row))) < batch.width), default=0),
+    )
     for position, cells in zip(suspects, batch[suspects].fill_null("").iter_rows(), strict=True):
         row = list(map(tidy, cells))
         if row in names:
             repeats.append(position)
+            for above in range(position - 1, max(position - header.end, -1), -1):  # this part's own titles
+                if sum(map(bool, batch.row(above))) > most_title_cells:
+                    break
+                repeats.append(above)
         elif len(row) > 2 and sorted(row) == sorted(header.names):
             raise InputError(
                 f"The header comes again in another order ({listed(row)}). Give every part the same order."
             )
-    return batch.filter(pl.repeat(True, batch.height, eager=True).scatter(repeats, False)) if repeats else batch
+    return (
+        batch.filter(pl.repeat(True, batch.height, eager=True).scatter(sorted(set(repeats)), False))
+        if repeats
+        else batch
+    )

@@ -136,8 +136,9 @@ def _split_any(block: bytes, names: list[str], lines_before: int, reading: ReadS
         reading.notes.append(
             f"Skipped {len(ragged):,} rows of another length, from line {lines_before + ragged[0][0] + 1:,} on."
         )
-    batch = pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")
-    return pl.DataFrame([column.replace("", None) for column in batch]), "".join(lines[done:]).encode()
+    cells = [[cell or None for cell in row] for row in rows]
+    batch = pl.DataFrame(cells, schema=dict.fromkeys(names, pl.String), orient="row")
+    return batch, "".join(lines[done:]).encode()
 
 
 def _check_ragged(record: list[str], width: int, line: int, at_end: bool, reading: ReadState) -> None:

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
+from itertools import product
 from typing import Any
 
 import polars as pl
@@ -77,17 +78,18 @@ def _cells(sheet: Any, reading: ReadState, most_rows: int | None = None) -> tupl
     """The rows from the top of the sheet, where a merged cell's value is in all the cells that it covers."""
     first = sheet.start[1] if sheet.start else 0
     rows = [list(map(_as_text, row[first:])) for row in sheet.to_python(skip_empty_area=False, nrows=most_rows)]
+    is_used = [any(column) for column in zip(*rows, strict=True)]  # an empty column is merged only for looks
     spanning = set()  # the rows with a cell that is merged across columns
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
         if top >= len(rows) or not 0 <= (left := left - first) < len(rows[top]):
             continue
-        right = min(right - first + 1, len(rows[top]))
-        if right - left > 1:
+        covered = [place for place in range(left, min(right - first + 1, len(is_used))) if is_used[place]]
+        if len(covered) > 1:
             if not left and not any(rows[top][1:]):  # a title or a remark
                 continue
             spanning.add(top)
-        for row in rows[top : bottom + 1]:
-            row[left:right] = [rows[top][left]] * (right - left)
+        for row, place in product(rows[top : bottom + 1], covered):
+            row[place] = rows[top][left]
     return rows, find_header(rows[: HEAD_ROWS + (reading.options.header_row or 0)], reading, spanning)
 
 
