@@ -44,6 +44,13 @@ class GBMOptions:
     monotone: dict[str | int, Literal[-1, 0, 1]] | None = None  # by column name, or by position
     class_weight: Literal["balanced"] | dict[ClassLabel, NonNegative] | None = None
     thinning: Annotated[float, Field(ge=0, le=1)] = 0.0
+    cross_features: Annotated[int, Field(ge=0, le=100)] = 0
+    relative_features: Annotated[int, Field(ge=0, le=100)] = 0
+    network_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+
+    @property
+    def has_log_link(self) -> bool:
+        return self.loss in ("poisson", "tweedie", "gamma")
 
     def __post_init__(self) -> None:
         for name, validator in _VALIDATORS.items():

@@ -74,7 +74,7 @@ def test_a_grid_tells_training_rows_no_more_than_new_ones():
     X = random.integers(0, 45, (12_000, 2)).astype(float)
     y = random.normal(size=(45, 45))[tuple(X.astype(int).T)] + random.normal(size=12_000)
     train, new = make_datasets(X[:6000], X[6000:], Roles("y"), y=y[:6000], valid_y=y[6000:])
-    [(grid, values)] = Grid.learn(TrainingRows(train, train.matrix, [0, 1], frozenset()), 1)
+    [(grid, values)] = Grid.learn(TrainingRows.of(train, train.matrix, [0, 1], frozenset(), False, 1), 1)
     on_new = np.corrcoef(grid.compute(*new.matrix[:, grid.inputs].T), new.y)[0, 1]
     assert 0.3 < np.corrcoef(values, train.y)[0, 1] < on_new + 0.02
     assert np.corrcoef(grid.compute(*train.matrix[:, grid.inputs].T), train.y)[0, 1] > on_new + 0.2

@@ -127,7 +127,7 @@ class Config(_Section):
         try:
             return cls.model_validate(merge_settings(given, _nested(settings)))
         except ValidationError as error:
-            raise InputError(_explained(error)) from None
+            raise InputError(_in_words(error)) from None
 
     def plain(self) -> dict[str, Any]:
         """Every setting, as JSON or YAML can hold it."""
@@ -179,7 +179,7 @@ def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def _explained(error: ValidationError) -> str:
+def _in_words(error: ValidationError) -> str:
     problems = error.errors()
     unknown = [each for each in problems if each["type"] in ("extra_forbidden", "unexpected_keyword_argument")]
     problem = (unknown or problems)[0]  # a misspelt key is also a missing one

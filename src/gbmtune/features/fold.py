@@ -1,33 +1,41 @@
 """A fold: its training and validation rows, and the features and bins that are learned from the training rows."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from threading import Lock
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.binning import BinnedData, bin_data
 from gbmtune.features.background import background_rows
-from gbmtune.features.families import OPTIONAL, Lookup
+from gbmtune.features.families import OPTIONAL, Network
 from gbmtune.features.families.base import Learned
+from gbmtune.features.families.categories import learn_lookups
+from gbmtune.features.families.network import NETWORKS
 from gbmtune.features.map import FeatureMap
 from gbmtune.features.pilot import TrainingRows
 from gbmtune.options import GBMOptions
 
-_MOST_CACHED = 12
-_LOOKUPS = 4  # for each category, if there are more than two classes
+_MOST_BINNED_BYTES, _FEWEST_BINNED = 2**26, 3  # sets of bins are kept up to this size, and so many whatever their size
+
+
+class NetworkScores(NamedTuple):
+    network: Network
+    train: Array  # [outputs, rows]
+    valid: Array | None
 
 
 class Fold:
-    """Threads may share it. Each set of derived features is learned when a fit first asks for it, and then cached."""
+    """Threads may share it. Whatever is learned is learned when a fit first asks for it, and then cached.
+
+    `monotone` holds the schema's features that are constrained.
+    """
 
     def __init__(self, train: Dataset, valid: Dataset | None = None) -> None:
         self.train, self.valid = train, valid
         self._cache: dict[Any, Any] = {}
-        self._lock = Lock()
+        self._locks: dict[Any, Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fold, (self.train, self.valid), {"_cache": dict(self._cache)}
@@ -39,37 +47,61 @@ class Fold:
     def binned(
         self, options: GBMOptions | None = None, monotone: frozenset[int] = frozenset(), threads: int = 1
     ) -> tuple[FeatureMap, BinnedData]:
-        """The features that the options ask for. None is derived from the `monotone` features of the schema."""
-        counts = tuple((name, count) for name in OPTIONAL if (count := getattr(options, name, 0)))
-        key = (counts, monotone) if counts else "plain"
-        if found := self._cache.get(key):  # without waiting for another thread's search
-            return found
-        with self._lock:
-            return self._cached(key, partial(self._bin, counts, monotone, threads))
+        """The features that the options ask for."""
+        counts = tuple((OPTIONAL[name], count) for name in OPTIONAL if (count := getattr(options, name, 0)))
 
-    def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
-        if key not in self._cache:
-            self._cache[key] = make()
-            if len(self._cache) > _MOST_CACHED:
-                del self._cache[next(iter(self._cache))]
-        return self._cache[key]
+        def make() -> tuple[FeatureMap, BinnedData]:
+            learned = [
+                each for family, count in counts for each in self._learn(family, count, options, monotone, threads)
+            ]
+            features, matrix = self._mapped(learned)
+            binned = bin_data(matrix, features.apply(self.valid.matrix) if self.valid else None, threads)
+            kept = [key for key in list(self._cache) if key[0] == "bins"]
+            for key in kept[: -max(_FEWEST_BINNED, _MOST_BINNED_BYTES // (3 * binned.train.nbytes))]:
+                self._cache.pop(key, None)
+            return features, binned
 
-    def _bin(
-        self, counts: tuple[tuple[str, int], ...], monotone: frozenset[int], threads: int
-    ) -> tuple[FeatureMap, BinnedData]:
-        train, encoded = self.train, self.train.matrix
-        plain = tuple(index for index, feature in enumerate(train.schema.features) if not feature.levels)
+        return self._cached(("bins", counts, counts and monotone), make)
 
-        def mapped(learned: list[Learned]) -> tuple[FeatureMap, Array]:
-            features = FeatureMap(plain, tuple(each.feature for each in learned))
-            return features, features.apply(encoded, [each.values for each in learned])
+    def network(self, options: GBMOptions, monotone: frozenset[int], threads: int) -> NetworkScores | None:
+        """None where the rows are too few, or no column is of any use."""
 
-        no_features = TrainingRows(train, np.empty((len(train), 0)), [], monotone)
-        learned = list(self._cached("categories", partial(Lookup.learn, no_features, _LOOKUPS)))
-        features, matrix = mapped(learned)
-        rows = TrainingRows(train, matrix, [inputs[0] for inputs in features.inputs], monotone, threads)
-        for name, count in counts:
-            learned += self._cached((name, count, monotone), partial(OPTIONAL[name].learn, rows, count))
-        if len(learned) > len(features.derived):
-            features, matrix = mapped(learned)
-        return features, bin_data(matrix, features.apply(self.valid.matrix) if self.valid else None, threads)
+        def make() -> NetworkScores | None:
+            for network, values in Network.learn(self._rows(options, monotone, threads), NETWORKS):
+                assert isinstance(network, Network) and values is not None
+                valid = (
+                    network.compute(*map(self.valid.column, network.inputs), threads=threads) if self.valid else None
+                )
+                return NetworkScores(network, values, valid)
+            return None
+
+        return self._cached(("network", monotone, options.has_log_link), make)
+
+    def _cached(self, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
+        with self._locks.setdefault(key, Lock()):  # a thread waits only for what it needs itself
+            try:
+                return self._cache[key]
+            except KeyError:
+                pass
+            self._cache[key] = made = make()
+            return made
+
+    def _learn(self, family: Any, count: int, options: Any, monotone: frozenset[int], threads: int) -> list[Learned]:
+        return self._cached(
+            (family, count, monotone), lambda: family.learn(self._rows(options, monotone, threads), count)
+        )
+
+    def _rows(self, options: GBMOptions, monotone: frozenset[int], threads: int) -> TrainingRows:
+        def make() -> TrainingRows:
+            features, matrix = self._mapped([])
+            sources = [inputs[0] for inputs in features.inputs]
+            return TrainingRows.of(self.train, matrix, sources, monotone, options.has_log_link, threads)
+
+        return self._cached(("pilot", monotone, options.has_log_link), make)
+
+    def _mapped(self, learned: list[Learned]) -> tuple[FeatureMap, Array]:
+        """The plain numbers, the categories' lookups and these features, with their values on the training rows."""
+        learned = [*self._cached(("lookups",), lambda: learn_lookups(self.train)), *learned]
+        plain = tuple(index for index, feature in enumerate(self.train.schema.features) if not feature.levels)
+        features = FeatureMap(plain, tuple(each.feature for each in learned))
+        return features, features.apply(self.train.matrix, [each.values for each in learned])

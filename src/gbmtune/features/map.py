@@ -28,7 +28,7 @@ class FeatureMap:
         plain = tuple(self.plain[at] for at in kept if at < count)
         return FeatureMap(plain, tuple(self.derived[at - count] for at in kept if at >= count))
 
-    def apply(self, matrix: Array, derived: Sequence[Array] = ()) -> Array:
+    def apply(self, matrix: Array, derived: Sequence[Array | None] = ()) -> Array:
         """`derived` replaces the derived features' values: training rows get ones that do not know their own target."""
         if not self.derived and len(self.plain) == matrix.shape[1]:
             return matrix
@@ -36,7 +36,8 @@ class FeatureMap:
         for position, index in enumerate(self.plain):
             features[position] = matrix[:, index]
         for position, feature in enumerate(self.derived):
-            values = derived[position] if derived else feature.compute(*(matrix[:, index] for index in feature.inputs))
+            if not derived or (values := derived[position]) is None:
+                values = feature.compute(*(matrix[:, index] for index in feature.inputs))
             features[len(self.plain) + position] = values
         return features.T
 
@@ -45,9 +46,14 @@ class FeatureMap:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], columns: int) -> "FeatureMap":
-        derived = [FAMILIES[item.pop("kind")].from_dict(item) for item in stored["derived"]]
-        features = cls(tuple(stored["plain"]), tuple(derived))
-        if not all(index in range(columns) for inputs in features.inputs for index in inputs):
+        if not all(index in range(columns) for index in stored["plain"]):
             raise ValueError("a feature refers to a column that does not exist")
-        features.apply(np.zeros((1, columns)))  # a malformed feature fails now, not in some later prediction
-        return features
+        return cls(tuple(stored["plain"]), tuple(feature_from_dict(item, columns) for item in stored["derived"]))
+
+
+def feature_from_dict(stored: dict[str, Any], columns: int) -> DerivedFeature:
+    feature = FAMILIES[stored.pop("kind")].from_dict(stored)
+    if not all(index in range(columns) for index in feature.inputs):
+        raise ValueError("a feature refers to a column that does not exist")
+    feature.compute(*np.zeros((len(feature.inputs), 1)))  # a malformed feature fails now, not in some later prediction
+    return feature

@@ -9,17 +9,21 @@ _PRIOR_ROWS = 5.0  # a level's mean is pulled towards the overall one as if by t
 _PARTS = 5
 
 
+def cross_fitting_parts(data: Dataset, count: int) -> Array:
+    """Each row's part: a stretch of time, or else a random share that divides no group."""
+    if data.order is not None:
+        return np.searchsorted(np.quantile(data.order, np.linspace(0, 1, count + 1)[1:-1]), data.order)
+    return np.random.default_rng(0).permutation(len(data))[data.units()] % count
+
+
 class TargetMeans:
     """The mean of a centred signal for each level. Code `levels` means missing."""
 
     def __init__(self, data: Dataset) -> None:
         self.weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
         self._in_time = data.order is not None
-        if data.order is not None:  # a row may learn from earlier parts only, so there are more of them
-            cuts = np.quantile(data.order, np.linspace(0, 1, 4 * _PARTS + 1)[1:-1])
-            self._part, self._parts = np.searchsorted(cuts, data.order), 4 * _PARTS
-        else:
-            self._part, self._parts = np.random.default_rng(0).permutation(len(data))[data.units()] % _PARTS, _PARTS
+        self._parts = _PARTS * (4 if self._in_time else 1)  # a row may learn from earlier parts only, so there are more
+        self._part = cross_fitting_parts(data, self._parts)
 
     def overall(self, codes: Array, levels: int, signal: Array) -> Array:
         """For each level, from all rows. A level without rows gets NaN."""

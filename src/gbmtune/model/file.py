@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,14 @@ _HEADER = "model.json"
 def pack(content: dict[str, Any]) -> bytes:
     """Nested dicts and lists as a file. Each array becomes an entry, which the header names as {"$array": entry}."""
     buffer = io.BytesIO()
+    names: dict[bytes, str] = {}
     with zipfile.ZipFile(buffer, "w") as archive:
 
         def add(array: Array) -> dict[str, str]:
-            name = f"{len(archive.filelist)}.npy"
-            with archive.open(zipfile.ZipInfo(name), "w") as entry:  # with no date, equal models give equal bytes
-                np.lib.format.write_array(entry, array, allow_pickle=False)
+            np.lib.format.write_array(data := io.BytesIO(), array, allow_pickle=False)
+            if (name := names.get(entry := data.getvalue())) is None:  # a blend's members share many arrays
+                names[entry] = name = f"{len(names)}.npy"
+                archive.writestr(zipfile.ZipInfo(name), entry)  # with no date, equal models give equal bytes
             return {"$array": name}
 
         header = json.dumps({"format": FORMAT, "version": VERSION, **content}, default=add)
@@ -36,10 +39,14 @@ def pack(content: dict[str, Any]) -> bytes:
 def unpack(data: bytes) -> dict[str, Any]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
 
+        @cache
+        def read(name: str) -> Array:
+            return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+
         def fetch(item: dict[str, Any]) -> Any:
             if list(item) != ["$array"] or not isinstance(item["$array"], str):
                 return item
-            return np.lib.format.read_array(io.BytesIO(archive.read(item["$array"])), allow_pickle=False)
+            return read(item["$array"])
 
         content = json.loads(archive.read(_HEADER), object_hook=fetch)
     if content["format"] != FORMAT or content["version"] < 1:

@@ -19,6 +19,9 @@ from gbmtune.model.model import Model
 
 _MOST_SCORES = 2**23  # shuffled raw scores that are held at once
 
+Features = frozenset[int]
+NetworkValues = dict[tuple[Features, int], Array]  # by the shuffled column and the repeat
+
 
 @dataclass(frozen=True)
 class Importance:
@@ -36,7 +39,7 @@ class Importance:
 
 
 class _Shuffler:
-    """One member's raw scores with a column shuffled."""
+    """One member's raw scores with a column shuffled. A column is a set of the schema's features."""
 
     def __init__(self, member: Member, matrix: Array, orders: list[Array], threads: int) -> None:
         self._member, self._matrix, self._orders, self._threads = member, matrix, orders, threads
@@ -45,31 +48,43 @@ class _Shuffler:
         inputs = member.features.inputs
         self._inputs = [set(inputs[source]) for source in member.forest.edges.sources]
         self.readers: dict[int, list[int]] = {}  # the forest's features that are made from each of the schema's
-        for at, own in enumerate(self._inputs):
-            for index in own:
+        for at, sources in enumerate(self._inputs):
+            for index in sources:
                 self.readers.setdefault(index, []).append(at)
+        for index in member.network.inputs if member.network else ():
+            self.readers.setdefault(index, [])
 
-    def raw(self, change: Array | float = 0.0) -> Array:
-        return self._member.forest.to_raw(self._sums + change) * self._member.weight
+    def raw(self, known: NetworkValues, column: Features = frozenset(), repeat: int = 0, change: Any = 0.0) -> Array:
+        """`change` is what that shuffle of the column adds to the forest's sums."""
+        member, matrix = self._member, self._matrix
+        raw = member.forest.to_raw(self._sums + change)
+        if network := member.network:
+            column = column.intersection(network.inputs)
+            if (key := (column, repeat if column else 0)) not in known:
+                order = self._orders[repeat]
+                inputs = (matrix[:, i].take(order) if i in column else matrix[:, i] for i in network.inputs)
+                known[key] = network.compute(*inputs, threads=self._threads)
+            raw += network.offset(known[key], member.options.network_share)
+        return raw * member.weight
 
-    def changes(self, columns: list[set[int]], callback: Callable[[], object] | None) -> Array:
-        """[columns, orders, outputs, rows], where a column is a set of the schema's features."""
-        stand_ins = [
-            {at: self._shuffled_bins(at, column) for index in column for at in self.readers.get(index, ())}
+    def changes(self, columns: list[Features], callback: Callable[[], object] | None) -> Array:
+        """[columns, orders, outputs, rows]"""
+        swaps = [
+            {at: self._shuffled_bins(at, column) for at in {at for i in column for at in self.readers.get(i, ())}}
             for column in columns
         ]
         shape = len(self._orders), len(self._matrix)
-        return changes_of_sums(self._member.forest, self._bins, stand_ins, *shape, self._threads, callback)
+        return changes_of_sums(self._member.forest, self._bins, swaps, *shape, self._threads, callback)
 
-    def _shuffled_bins(self, feature: int, column: set[int]) -> list[Array]:
+    def _shuffled_bins(self, feature: int, column: Features) -> list[Array]:
         if self._inputs[feature] <= column:
             return [self._bins[feature].take(order) for order in self._orders]
         features, edges = self._member.features, self._member.forest.edges
         derived = features.derived[edges.sources[feature] - len(features.plain)]
-        own_edges, bins = Edges(np.zeros(1, np.int64), edges.table[feature : feature + 1]), []
+        feature_edges, bins = Edges(np.zeros(1, np.int64), edges.table[feature : feature + 1]), []
         for order in self._orders:
             inputs = (self._matrix[:, i].take(order) if i in column else self._matrix[:, i] for i in derived.inputs)
-            bins.append(own_edges.apply(derived.compute(*inputs).astype(np.float64)[:, None])[0, : len(order)])
+            bins.append(feature_edges.apply(derived.compute(*inputs).astype(np.float64)[:, None])[0, : len(order)])
         return bins
 
 
@@ -80,8 +95,13 @@ def column_importance(
     seed: int = 0,
     threads: int = 1,
     callback: Callable[[], object] | None = None,
+    known: NetworkValues | None = None,
 ) -> Importance:
-    """In the order of the schema's columns. `callback` is called often, and may raise."""
+    """In the order of the schema's columns. `callback` is called often, and may raise.
+
+    Calls with the same network, rows and seed may share `known`, and so run the network only once.
+    """
+    values = {} if known is None else known
     metric, random = metric_for(model.metric, model.loss), np.random.default_rng(seed)
     matrix, orders = data.matrix, [random.permutation(len(data.y)) for _ in range(repeats)]
     shufflers = [_Shuffler(member, matrix, orders, threads) for member in model.members]
@@ -89,8 +109,8 @@ def column_importance(
     def score(raws: list[Array]) -> float:
         return metric.score(model.outcome(sum(raws[1:], raws[0]), data.y, data.weights))
 
-    columns = {name: set(features) for name, features in model.schema.features_of.items()}
-    unshuffled, groups = score([shuffler.raw() for shuffler in shufflers]), list(columns.values())
+    columns = {name: frozenset(features) for name, features in model.schema.features_of.items()}
+    unshuffled, groups = score([shuffler.raw(values) for shuffler in shufflers]), list(columns.values())
     shuffled = np.full((len(groups), repeats), unshuffled)
     read = {index for shuffler in shufflers for index in shuffler.readers}
     used = [at for at, group in enumerate(groups) if group & read]
@@ -99,8 +119,12 @@ def column_importance(
         batch = used[first : first + at_once]
         changes = [shuffler.changes([groups[at] for at in batch], callback) for shuffler in shufflers]
         for at, repeat in np.ndindex(changes[0].shape[:2]):
-            raws = [shuffler.raw(own[at, repeat]) for shuffler, own in zip(shufflers, changes, strict=True)]
-            shuffled[batch[at], repeat] = score(raws)
+            column, pairs = groups[batch[at]], zip(shufflers, changes, strict=True)
+            shuffled[batch[at], repeat] = score(
+                [each.raw(values, column, repeat, by[at, repeat]) for each, by in pairs]
+            )
+        if known is None:
+            values.clear()
     worsening = metric.loss(shuffled) - metric.loss(unshuffled)
     mean = worsening.mean(axis=1)
     std = np.hypot.reduce(worsening - mean[:, None], axis=1, initial=0) / repeats**0.5  # squares might overflow

@@ -1,5 +1,6 @@
 """One forest of a model, with the features that it reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.forest import Forest
-from gbmtune.features.map import FeatureMap
+from gbmtune.features.families import Network
+from gbmtune.features.map import FeatureMap, feature_from_dict
 from gbmtune.model.file import forest_from_dict, forest_to_dict
 from gbmtune.options import GBMOptions
 
@@ -20,15 +22,13 @@ class Member:
     forest: Forest
     weight: float = 1.0  # in the blend
     background: Array | None = None  # [rows, `inputs`], where TreeSHAP cannot explain the member: see shapley.py
+    network: Network | None = None  # the forest starts from its scores
 
     @cached_property
     def inputs(self) -> list[int]:
         """The schema's features that the member reads."""
-        return sorted({index for inputs in self.features.inputs for index in inputs})
-
-    def raw(self, matrix: Array, threads: int = 1) -> Array:
-        raw = self.forest.raw(self.features.apply(matrix), threads)
-        return raw if self.weight == 1 else raw * self.weight
+        groups = [*self.features.inputs, self.network.inputs if self.network else ()]
+        return sorted({index for inputs in groups for index in inputs})
 
     def pruned(self) -> "Member":
         """Without the features that the forest does not read. An array that needs no derived ones is not copied."""
@@ -50,6 +50,7 @@ class Member:
             "forest": forest_to_dict(self.forest),
             "weight": self.weight,
             "background": self.background,
+            "network": self.network and self.network.to_dict(),
         }
 
     @classmethod
@@ -57,7 +58,27 @@ class Member:
         options = {name: dict(value) if isinstance(value, list) else value for name, value in stored["options"].items()}
         features = FeatureMap.from_dict(stored["features"], columns)
         forest = forest_from_dict(stored["forest"], len(features.inputs))
-        member = cls(GBMOptions().updated(options), features, forest, float(stored["weight"]), stored.get("background"))
+        network: Any = stored.get("network") and feature_from_dict(stored["network"], columns)
+        weight, background = float(stored["weight"]), stored.get("background")
+        member = cls(GBMOptions().updated(options), features, forest, weight, background, network)
+        if network and len(network.prior) != len(forest.start):
+            raise ValueError("the network does not match the trees")
         if member.background is not None and member.background[0].shape != (len(member.inputs),):
             raise ValueError("the background rows do not match the features")
         return member
+
+
+def summed_scores(members: Sequence[Member], matrix: Array, threads: int) -> Array:
+    """The weighted sum of the members' raw scores [outputs, rows]."""
+    total: Any = None
+    known: dict[int, Array] = {}  # a blend's members share one network, which runs once
+    for member in members:
+        raw = member.forest.raw(member.features.apply(matrix), threads)
+        if network := member.network:
+            if (key := id(network.weights)) not in known:
+                known[key] = network.compute(*(matrix[:, index] for index in network.inputs), threads=threads)
+            raw += network.offset(known[key], member.options.network_share)
+        if member.weight != 1:
+            raw *= member.weight
+        total = raw if total is None else total + raw
+    return total

@@ -19,9 +19,9 @@ from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError, ModelFileError
 from gbmtune.model.file import pack, unpack
 from gbmtune.model.intervals import Intervals
-from gbmtune.model.member import Member
+from gbmtune.model.member import Member, summed_scores
 from gbmtune.model.metrics import METRICS, Outcome, predicted_classes
-from gbmtune.model.shapley import explain_member
+from gbmtune.model.shapley import explain_members
 from gbmtune.options import GBMOptions
 
 
@@ -122,22 +122,12 @@ class Model:
 
     def shapley_values(self, matrix: Array, threads: int | None = 1) -> tuple[Array, Array]:
         """The values [outputs, the schema's columns, rows] and the base [outputs], for encoded rows."""
-        place = {column.name: at for at, column in enumerate(self.schema.columns)}
-        values, base = np.zeros((self.loss.outputs, len(place), len(matrix))), np.zeros(self.loss.outputs)
-        for member in self.members:
-            by_column, member_base = explain_member(member, self.schema, matrix, thread_count(threads))
-            base += self._sign * member_base
-            for name, credits in by_column.items():
-                values[:, place[name]] += self._sign * credits
-        return values, base
+        values, base = explain_members(self.members, self.schema, matrix, thread_count(threads))
+        return self._sign * values + 0.0, self._sign * base  # adding 0 keeps an unused column from showing -0.0
 
     def raw_scores(self, matrix: Array, threads: int | None = 1) -> Array:
         """Raw scores [outputs, rows] of rows that the schema has encoded."""
-        threads = 1 if len(matrix) == 1 else thread_count(threads)
-        raw = self.members[0].raw(matrix, threads)
-        for member in self.members[1:]:
-            raw += member.raw(matrix, threads)
-        return raw
+        return summed_scores(self.members, matrix, 1 if len(matrix) == 1 else thread_count(threads))
 
     def outcome(self, raw: Array, y: Array, weights: Array | None) -> Outcome:
         return Outcome(y, self.link(raw), weights, self.scoring_loss, self.target.positive, self.threshold)

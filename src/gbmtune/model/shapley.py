@@ -1,4 +1,4 @@
-"""Shapley values of a member's raw scores, over the user's columns.
+"""Shapley values of a model's raw scores, over the user's columns.
 
 Where each feature comes from one column, TreeSHAP gives them exactly. A feature made from several columns has no fair
 split of its value: trees that read a + b and then correct for b do not depend on b at all. Such a member is explained
@@ -6,31 +6,37 @@ as a black box, by permutation sampling: a background row is turned into the exp
 each column is credited with the change that it makes.
 """
 
+from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.data.schema import Schema
 from gbmtune.engine.explain import shapley_values
-from gbmtune.model.member import Member
+from gbmtune.model.member import Member, summed_scores
 
 _MOST_VALUES = 2**21  # in the rows that are predicted at once
 _PREDICTIONS = 1024  # for each explained row; many columns get fewer permutations
 
 
-def explain_member(member: Member, schema: Schema, matrix: Array, threads: int) -> tuple[dict[str, Array], Array]:
-    """The values [outputs, rows] of each column that the member reads, and its base value [outputs]."""
-    if member.background is not None:
-        return _sampled(member, member.background, schema, matrix, threads)
-    by_feature, base = shapley_values(member.forest, member.features.apply(matrix), threads)
-    values: dict[str, Array] = {}
-    for feature, inputs in enumerate(member.features.inputs):
-        # Only a model of format 1 or 2, which stores no background, has several columns here.
-        names = {schema.features[index].column for index in inputs}
-        for name in names:
-            values[name] = values.get(name, 0) + by_feature[:, feature] * (member.weight / len(names))
-    return values, member.weight * base
+def explain_members(members: Sequence[Member], schema: Schema, matrix: Array, threads: int) -> tuple[Array, Array]:
+    """The values [outputs, the schema's columns, rows] and the base value [outputs]."""
+    place = {column.name: at for at, column in enumerate(schema.columns)}
+    column_of = np.array([place[feature.column] for feature in schema.features], np.intp)
+    base = np.zeros(len(members[0].forest.start))
+    values = np.zeros((len(base), len(place), len(matrix)))
+    for member in (member for member in members if member.background is None):
+        by_feature, member_base = shapley_values(member.forest, member.features.apply(matrix), threads)
+        base += member.weight * member_base
+        for feature, inputs in enumerate(member.features.inputs):
+            # Only a model of format 1 or 2, which stores no background, has several columns here.
+            columns = list({column_of[index] for index in inputs})
+            values[:, columns] += by_feature[:, [feature]] * (member.weight / len(columns))
+    if black_boxes := [member for member in members if member.background is not None]:
+        base += _add_sampled(black_boxes, column_of, matrix, values, threads)
+    return values, base
 
 
 def permutations_for(columns: int, background_rows: int) -> int:
@@ -38,28 +44,29 @@ def permutations_for(columns: int, background_rows: int) -> int:
     return min(background_rows, max(8, 1 << int(np.log2(max(1, _PREDICTIONS // 2 // max(1, columns))))))
 
 
-def _sampled(
-    member: Member, background: Array, schema: Schema, matrix: Array, threads: int
-) -> tuple[dict[str, Array], Array]:
-    read = member.inputs
-    names, column_of = np.unique([schema.features[index].column for index in read], return_inverse=True)
-    count, outputs = permutations_for(len(names), len(background)), len(member.forest.start)
+def _add_sampled(members: list[Member], column_of: Array, matrix: Array, values: Array, threads: int) -> Array:
+    """Add these members' Shapley values to `values`, and give their base value."""
+    by_feature: dict[int, Any] = {}
+    for member in members:  # they were fitted on the same rows, so their backgrounds agree
+        by_feature |= dict(zip(member.inputs, np.transpose(member.background), strict=True))  # type: ignore[arg-type]
+    read, background, outputs = list(by_feature), np.array(list(by_feature.values())), len(values)
+    columns, column_of = np.unique(column_of[read], return_inverse=True)
+    count = permutations_for(len(columns), background.shape[1])
     # The same orders serve every row, so that a row's values do not depend on its batch.
-    turns = np.random.default_rng(0).permuted(np.tile(np.arange(len(names)), (count, 1)), axis=1)
-    turns, starts = np.vstack([turns, len(names) - 1 - turns]), np.tile(background[:count].T, 2)
-    is_changed = turns.T[column_of, :, None] < np.arange(len(names) + 1)  # [features, walks, steps]
+    turns = np.random.default_rng(0).permuted(np.tile(np.arange(len(columns)), (count, 1)), axis=1)
+    turns, starts = np.vstack([turns, len(columns) - 1 - turns]), np.tile(background[:, :count], 2)
+    is_changed = turns.T[column_of, :, None] < np.arange(len(columns) + 1)  # [features, walks, steps]
 
-    def raw(values: Array) -> Array:
-        """The raw scores of values [features, ...], as [outputs, ...]."""
-        rows = np.zeros((matrix.shape[1], values[0].size))
-        rows[read] = values.reshape(len(read), -1)
-        return member.raw(rows.T, threads).reshape(outputs, *values.shape[1:])
+    def raw(features: Array) -> Array:
+        """The raw scores [outputs, ...] of the values [features that are read, ...]."""
+        rows = np.zeros((matrix.shape[1], features[0].size))
+        rows[read] = features.reshape(len(read), -1)
+        return summed_scores(members, rows.T, threads).reshape(outputs, *features.shape[1:])
 
-    values = np.empty((len(names), outputs, len(matrix)))
     at_once = _MOST_VALUES // (max(outputs, matrix.shape[1]) * is_changed[0].size) + 1
     for first in range(0, len(matrix), at_once):
         rows = matrix[first : first + at_once, read].T
         changes = np.diff(raw(np.where(is_changed[:, None], rows[:, :, None, None], starts[:, None, :, None])))
         credits = reduce(np.add, (changes[:, :, walk, turn] for walk, turn in enumerate(turns))) / len(turns)
-        values[:, :, first : first + at_once] = np.moveaxis(credits, 2, 0)
-    return dict(zip(names.tolist(), values, strict=True)), raw(starts).mean(axis=1)
+        values[:, columns, first : first + at_once] += credits.transpose(0, 2, 1)
+    return raw(starts).mean(axis=1)

@@ -116,12 +116,16 @@ def fit(
     """`callback` is told the rounds done every few hundredths of a second, and may raise to abandon the fit."""
     options, loss = resolve_options(options, fold.train)
     chosen, constraints = metric_for(metric, loss), _constraints(fold, options, loss)
-    labels = _labels(fold, options, loss)
+    labels, valid_labels = _labels(fold, options, loss)
+    if start := fold.network(options, frozenset(constraints), threads) if options.network_share else None:
+        labels = replace(labels, offset=start.network.offset(start.train, options.network_share))
+        if valid_labels and start.valid is not None:
+            valid_labels = replace(valid_labels, offset=start.network.offset(start.valid, options.network_share))
     features, binned = fold.binned(options, frozenset(constraints), threads)
     directions = np.array([constraints.get(inputs[0], 0) for inputs in features.inputs], np.float64)
-    boosted = fit_forest(binned, *labels, loss, options, directions, threads, callback, work_limit)
-    member = Member(options, features, boosted.forest).pruned()
-    if any(len(inputs) > 1 for inputs in member.features.inputs):
+    boosted = fit_forest(binned, labels, valid_labels, loss, options, directions, threads, callback, work_limit)
+    member = Member(options, features, boosted.forest, network=start.network if start else None).pruned()
+    if start or any(len(inputs) > 1 for inputs in member.features.inputs):
         member = replace(member, background=fold.background[:, member.inputs])
     data = fold.train
     model = Model(

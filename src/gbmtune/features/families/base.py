@@ -1,7 +1,7 @@
 """What every feature family provides."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
 from gbmtune.arrays import Array
@@ -10,7 +10,7 @@ from gbmtune.features.pilot import TrainingRows
 
 class Learned(NamedTuple):
     feature: "DerivedFeature"
-    values: Array  # on the training rows; unlike `compute`'s, no value knows its own row's target
+    values: Array | None = None  # for the training rows, where `compute` would tell each row its own target
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,12 @@ class DerivedFeature(ABC):
     def compute(self, *columns: Array) -> Array:
         """The feature of new rows, from the values of `inputs`. No row's value may depend on another row."""
 
+    @abstractmethod
+    def describe(self, names: list[str]) -> str:
+        """The feature in words, given the name of each of `inputs`."""
+
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__, **vars(self)}
+        return {"kind": type(self).__name__, **{field.name: getattr(self, field.name) for field in fields(self)}}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

@@ -21,32 +21,38 @@ class Lookup(DerivedFeature):
 
     @classmethod
     def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
-        """One feature for each category or, with more than two classes, up to `count`."""
-        data = rows.data
-        categories = [(index, feature.levels) for index, feature in enumerate(data.schema.features) if feature.levels]
-        if not categories:
-            return []
-        means, many_classes, found = TargetMeans(data), rows.loss.outputs > 1, []
-        signals = [] if many_classes else [_without_leading_number(data, winsorized(data.y))]
-        for index, levels in categories:
-            codes = np.fmin(data.column(index), levels).astype(np.intp)
-            seen = int(np.count_nonzero(np.bincount(codes)[:levels]))  # held-out rows' levels must not count
-            if many_classes:
-                signals = class_mixtures(data, codes, levels, means.weights)[: min(count, seen - 1) or 1]
-            for signal in signals:
-                signal = signal - np.average(signal, weights=means.weights)
-                values = means.overall(codes, levels, signal)
-                if seen <= _FEW_LEVELS:
-                    # Only the order is kept, with ties broken, so that trees can tell every level from every other.
-                    ranks = np.where(np.isnan(values), np.nan, values.argsort(kind="stable").argsort())
-                    found.append(Learned(cls((index,), ranks), np.append(ranks, np.nan)[codes]))
-                else:
-                    # A rare level's mean is mostly the noise of its rows, which trees would take for skill.
-                    found.append(Learned(cls((index,), values), means.held_out(codes, levels, signal)))
-        return found
+        return learn_lookups(rows.data, count)
 
     def compute(self, *columns: Array) -> Array:
         return np.append(self.values, np.nan)[np.fmin(columns[0], len(self.values)).astype(np.intp)]  # fmin drops NaN
+
+    def describe(self, names: list[str]) -> str:
+        return f"the mean target by {names[0]}"
+
+
+def learn_lookups(data: Dataset, count: int = 4) -> list[Learned]:
+    """One feature for each category or, with more than two classes, up to `count`. The pilot needs them."""
+    categories = [(index, feature.levels) for index, feature in enumerate(data.schema.features) if feature.levels]
+    if not categories:
+        return []
+    means, many_classes, found = TargetMeans(data), len(data.target.labels) > 2, []
+    signals = [] if many_classes else [_without_leading_number(data, winsorized(data.y))]
+    for index, levels in categories:
+        codes = np.fmin(data.column(index), levels).astype(np.intp)
+        seen = int(np.count_nonzero(np.bincount(codes)[:levels]))  # held-out rows' levels must not count
+        if many_classes:
+            signals = class_mixtures(data, codes, levels, means.weights)[: min(count, seen - 1) or 1]
+        for signal in signals:
+            signal = signal - np.average(signal, weights=means.weights)
+            values = means.overall(codes, levels, signal)
+            if seen <= _FEW_LEVELS:
+                # Only the order is kept, with ties broken, so that trees can tell every level from every other.
+                ranks = np.where(np.isnan(values), np.nan, values.argsort(kind="stable").argsort())
+                found.append(Learned(Lookup((index,), ranks), np.append(ranks, np.nan)[codes]))
+            else:
+                # A rare level's mean is mostly the noise of its rows, which trees would take for skill.
+                found.append(Learned(Lookup((index,), values), means.held_out(codes, levels, signal)))
+    return found
 
 
 def _without_leading_number(data: Dataset, y: Array) -> Array:

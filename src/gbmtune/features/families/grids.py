@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gbmtune.arrays import Array, sample_rows
+from gbmtune.arrays import Array
 from gbmtune.features.families.base import DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
 from gbmtune.features.target_means import TargetMeans
 
-_MOST_ROWS = 300_000  # that choose among the candidates
 _MOST_VALUES = 10_000  # along a grid over one column
 _MOST_SIDE = 400  # distinct values that a number keeps along one side of a grid over two
 _LEAST_GAIN = 0.001  # the share of the squared residuals that a grid must explain
@@ -33,19 +32,15 @@ class Grid(DerivedFeature):
     @classmethod
     def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
         """A grid is kept if its cells' means explain some of what the pilot and the earlier grids leave."""
-        data, sample = rows.data, np.sort(sample_rows(len(rows.data), _MOST_ROWS))
-        if rows.loss.outputs > 1 or not rows.sources:
+        if rows.loss.outputs > 1:
             return []
-        pilot = rows.pilot(sample, rows.matrix[sample], 60, max_leaves=24)
-        predicted = rows.loss.link(pilot.raw(rows.matrix, rows.threads))
-        residuals = rows.y - (predicted if predicted.ndim == 1 else predicted[:, 1])
-
+        data, residuals = rows.data, rows.residuals[0]
         means, unexplained = TargetMeans(data), residuals
         found: list[Learned] = []
-        for grid in _candidates(rows, sample, rows.leading(pilot), residuals[sample])[: 3 * count]:
+        for grid in _promising_grids(rows)[: 3 * count]:
             edges = list(grid.values())
             cells, codes = np.unique(_cell_numbers(edges, [*map(data.column, grid)]), return_inverse=True)
-            gain, rest = _explained(np.nan_to_num(means.held_out(codes, len(cells), unexplained)), unexplained)
+            gain, rest = _explained_share(np.nan_to_num(means.held_out(codes, len(cells), unexplained)), unexplained)
             if gain > max(_LEAST_GAIN, 10 / len(data)) and len(found) < count:
                 values = means.overall(codes, len(cells), residuals).astype(np.float32)
                 held_out = np.nan_to_num(means.held_out(codes, len(cells), residuals))
@@ -58,11 +53,15 @@ class Grid(DerivedFeature):
         at = np.searchsorted(self.cells[:-1], cells)
         return np.where(self.cells[at] == cells, self.values[at], 0)
 
+    def describe(self, names: list[str]) -> str:
+        return f"the usual error by {' and '.join(names)}"
 
-def _candidates(rows: TrainingRows, sample: Array, leading: list[int], residuals: Array) -> list[dict[int, Array]]:
+
+def _promising_grids(rows: TrainingRows) -> list[dict[int, Array]]:
     """Grids over the leading features, as each one's edges, with the most promising first."""
-    data, schema = rows.data.take(sample), rows.data.schema.features
-    leading = leading[:10] + [index for index in leading[10:] if schema[index].levels][:4]
+    data, schema = rows.data.take(rows.sample), rows.data.schema.features
+    residuals = rows.residuals[0, rows.sample]
+    leading = rows.leading[:10] + [index for index in rows.leading[10:] if schema[index].levels][:4]
     grids, sides = [], {}
     for index in leading:
         column, levels = data.column(index), schema[index].levels
@@ -79,7 +78,7 @@ def _candidates(rows: TrainingRows, sample: Array, leading: list[int], residuals
         a, b = min(grid), max(grid)
         cells = places[a] * (len(grid[b]) + 2) + places[b] if a != b else _cell_numbers([grid[a]], [data.column(a)])
         others = (np.bincount(cells, residuals)[cells] - residuals) / (np.bincount(cells)[cells] + 4)
-        return _explained(others, residuals)[0]
+        return _explained_share(others, residuals)[0]
 
     return sorted(grids, key=promise, reverse=True)
 
@@ -104,7 +103,7 @@ def _cell_numbers(edges: Sequence[Array], columns: Sequence[Array]) -> Array:
     return cells
 
 
-def _explained(guess: Array, residuals: Array) -> tuple[float, Array]:
+def _explained_share(guess: Array, residuals: Array) -> tuple[float, Array]:
     """The share of the squared residuals that a multiple of `guess` removes, and what it leaves."""
     overlap = max(0.0, float(np.sum(guess * residuals)))
     factor = overlap / (float(np.sum(guess**2)) or 1)

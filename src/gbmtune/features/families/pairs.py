@@ -7,12 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from gbmtune.arrays import Array, sample_rows
+from gbmtune.arrays import Array
 from gbmtune.features.families.base import DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
-
-_MOST_ROWS = 20_000  # that choose among the candidates
-_MOST_RIVALS = 128  # of the plain features, against which the candidates compete
 
 
 @dataclass(frozen=True)
@@ -25,11 +22,9 @@ class Pair(DerivedFeature):
     @classmethod
     def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
         """A pilot model is offered every pair of the leading numbers, and the pairs that it uses most are kept."""
-        data, sample = rows.data, np.sort(sample_rows(len(rows.data), _MOST_ROWS))
-        matrix, columns, spreads = rows.matrix[sample], data.take(sample).matrix.T, {}
-        pilot = rows.pilot(sample, matrix, 40)
-        for index in rows.leading(pilot):
-            values = columns[index].astype(np.float64)
+        data, spreads = rows.data, {}
+        for index in rows.leading:
+            values = data.column(index)[rows.sample].astype(np.float64)
             values = values[np.abs(values) < 1e100]
             if not data.schema.features[index].levels and len(np.unique(values)) > 4 and values.std() > 1e-100:
                 spreads[index] = float(values.std())
@@ -40,15 +35,16 @@ class Pair(DerivedFeature):
             ratio = spreads[inputs[0]] / spreads[inputs[1]]
             factors = (ratio, -ratio, -1.0) if 1 / 3 < ratio < 3 else (ratio, -ratio)  # like sizes hint at one unit
             pairs += [*(cls(inputs, "add", f) for f in factors), cls(inputs, "multiply"), cls(inputs, "divide")]
-        if len(pairs) > count:
-            rivals = np.sort(np.argsort(-pilot.gains(matrix.shape[1]), kind="stable")[:_MOST_RIVALS])
-            wider = np.array([*matrix.T[rivals], *(pair.compute(*columns[list(pair.inputs)]) for pair in pairs)]).T
-            gains = rows.pilot(sample, wider, 60, column_sample=0.5).gains(wider.shape[1])[len(rivals) :]
-            pairs = [pairs[at] for at in np.argsort(-gains, kind="stable")[:count]]
-        return [Learned(pair, pair.compute(*map(data.column, pair.inputs))) for pair in pairs]
+        return [Learned(pair) for pair in rows.most_used(pairs, count)]
 
     def compute(self, *columns: Array) -> Array:
         a, b = (column.astype(np.float64, copy=False) for column in columns)
         operation = {"add": np.add, "multiply": np.multiply, "divide": np.divide}[self.operation]
         with np.errstate(all="ignore"):  # infinities and NaN are legal values
             return operation(a, b * self.factor + 0.0)  # adding 0 turns -0.0 into 0, so that ratios agree in sign
+
+    def describe(self, names: list[str]) -> str:
+        if self.operation != "add":
+            return f" {'×' if self.operation == 'multiply' else '/'} ".join(names)
+        factor = "" if abs(self.factor) == 1 else f"{abs(self.factor):.3g} × "
+        return f"{names[0]} {'+' if self.factor > 0 else '−'} {factor}{names[1]}"

@@ -1,0 +1,96 @@
+"""Target means and counts over the exact values of two or three columns together, as CatBoost has for categories."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gbmtune.arrays import Array
+from gbmtune.features.families.base import DerivedFeature, Learned
+from gbmtune.features.pilot import TrainingRows
+
+_CANDIDATES = 8  # for each feature that is asked for
+_PRIOR_ROWS = 3.0
+_MOST_CELLS, _MOST_CELLS_PER_ROW = 50_000, 0.75  # finer cells would be a list of the training rows
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Cross(DerivedFeature):
+    """A number for each combination of values, which is known only by a hash; 0 for a new combination."""
+
+    cells: Array  # uint32, sorted
+    values: Array  # float16
+    counts_rows: bool
+
+    def __post_init__(self) -> None:
+        if len(self.cells) != len(self.values):
+            raise ValueError("a cross's values do not match its cells")
+
+    @classmethod
+    def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
+        """Sets of columns are drawn by importance, and those whose cells best predict a pilot's residuals are kept."""
+        data, random, found = rows.data, np.random.default_rng(0), []
+        # A row's mean comes from the rows before it in a random order, or in time. Means from all other parts of the
+        # table would let trees work out the part, and from that the row's target.
+        for inputs, output in _promising_sets(rows, _CANDIDATES * count, random):
+            cells, codes = np.unique(_hashes(map(data.column, inputs)), return_inverse=True)
+            if len(cells) > min(_MOST_CELLS, _MOST_CELLS_PER_ROW * len(data)):
+                continue
+            weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
+            signal = rows.signals[output] - np.average(rows.signals[output], weights=weights)
+            turns = random.permutation(len(data))[data.units()] if data.order is None else data.order
+            sums, sizes, same_turn = _earlier_sums(codes, turns, signal * weights, weights)
+            totals = np.bincount(codes, weights)
+            means = np.bincount(codes, signal * weights) / (totals + _PRIOR_ROWS)
+            found.append(Learned(cls(inputs, cells, means.astype(np.float16), False), sums / (sizes + _PRIOR_ROWS)))
+            if len(found) % 3 == 1 and data.order is None:  # a count only grows with time
+                others = np.log1p(np.maximum(0, totals[codes] - same_turn)).astype(np.float16)
+                found.append(Learned(cls(inputs, cells, np.log1p(totals).astype(np.float16), True), others))
+            if len(found) >= count:
+                break
+        return found[:count]
+
+    def compute(self, *columns: Array) -> Array:
+        cells = _hashes(columns)
+        at = np.searchsorted(self.cells[:-1], cells)
+        return np.where(self.cells[at] == cells, self.values[at], 0)
+
+    def describe(self, names: list[str]) -> str:
+        return f"the {'number of rows' if self.counts_rows else 'mean target'} with the same {' and '.join(names)}"
+
+
+def _hashes(columns: Iterable[Array]) -> Array:
+    mixed = np.zeros(1, np.uint64)
+    for column in columns:
+        values = np.where(np.isnan(column), np.nan, column.astype(np.float64) + 0.0)  # one NaN, and one zero
+        mixed = mixed ^ values.view(np.uint64)
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * _MIXER
+    return (mixed >> np.uint64(32)).astype(np.uint32)
+
+
+def _promising_sets(rows: TrainingRows, tries: int, random: np.random.Generator) -> list[tuple[tuple[int, ...], int]]:
+    """Sets of features, each with the output that it was tried on, the most promising first."""
+    useful = [index for index in rows.leading if rows.gains[index] > 0][:32]
+    if len(useful) < 2:
+        return []
+    chances, columns = rows.gains[useful] ** 0.3, {index: rows.data.column(index)[rows.sample] for index in useful}
+    promise = {}
+    for attempt in range(tries):
+        drawn = random.choice(useful, min(len(useful), random.integers(2, 4)), False, chances / chances.sum())
+        inputs, output = tuple(sorted(drawn.tolist())), attempt % len(rows.signals)
+        cells = (_hashes(columns[index] for index in inputs) % np.uint32(8 * len(rows.sample) + 1)).astype(np.intp)
+        residuals = rows.residuals[output][rows.sample]
+        others = (np.bincount(cells, residuals)[cells] - residuals) / (np.bincount(cells)[cells] + 2)
+        promise[inputs, output] = np.sum(others * residuals) / np.sqrt(np.sum(others**2) + 1e-12)
+    return sorted(promise, key=promise.__getitem__, reverse=True)
+
+
+def _earlier_sums(codes: Array, turns: Array, values: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """For each row, the sums of values and of weights over its cell's earlier turns, and the weight in its own turn."""
+    steps, step_of = np.unique(codes * (turns.max() + 1) + turns, return_inverse=True)
+    first_of_cell = np.searchsorted(steps, steps - steps % (turns.max() + 1))
+    by_step = np.array([np.bincount(step_of, values), np.bincount(step_of, weights)])
+    before = by_step.cumsum(axis=1) - by_step
+    sums, sizes = (before - before[:, first_of_cell])[:, step_of]
+    return sums, sizes, by_step[1, step_of]

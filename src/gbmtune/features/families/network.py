@@ -1,0 +1,169 @@
+"""The score of a small neural network, for the trees to start from.
+
+Trees draw steps and a network draws smooth curves, so they err in different places. Several networks are trained, each
+without one part of the rows. That part stops its training and gets its scores, and new rows get the networks' mean.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gbmtune.arrays import Array
+from gbmtune.engine.kernels.layout import aligned
+from gbmtune.engine.kernels.network import BATCH, DENSE_ROWS, KNOTS, WIDTH, Tokens, tokenize_number
+from gbmtune.engine.network import fit_network, network_scores, planned_steps
+from gbmtune.engine.threads import over_ranges
+from gbmtune.features.families.base import DerivedFeature, Learned
+from gbmtune.features.pilot import TrainingRows
+from gbmtune.features.target_means import cross_fitting_parts
+
+NETWORKS = 5
+_FEWEST_ROWS = 100
+_MOST_INPUTS, _MOST_KNOTS, _TOKENS = 64, 48, 1200  # the inputs share the tokens, which bounds the model's size
+_CATEGORY_WEIGHT = 1.5
+_ROW_WORK = 1000  # for one row of one step, in the engine's unit
+
+
+def network_work(rows: int) -> float:
+    """At most what training the networks costs."""
+    return NETWORKS * planned_steps(rows) * BATCH * _ROW_WORK
+
+
+@dataclass(frozen=True)
+class Network(DerivedFeature):
+    """It has a value for each of the loss's outputs: how far a row's raw score lies from `prior`."""
+
+    amounts: Array  # [inputs]: each one's weight, which grows with its importance
+    knots: list[Array]  # for each number, some of its quantiles; empty for a category
+    tables: list[Array]  # for a number, its standard score at each knot; for a category, the token of each code
+    prior: Array  # [outputs]: the classes' logits, or 0
+    scale: float
+    weights: Array  # float16 [networks, weights]
+
+    def __post_init__(self) -> None:
+        """Kernels check no bounds, so a network from a file is checked here."""
+        for knots, table in zip(self.knots, self.tables, strict=True):
+            is_number = 2 <= len(knots) == len(table) <= KNOTS and (knots[1:] > knots[:-1]).all()
+            if not (is_number or (not len(knots) and table.dtype.kind == "u")):
+                raise ValueError("a network's input is neither a number nor a category")
+        if len(self.weights) and self.weights.shape[1:] != ((len(self.prior) + DENSE_ROWS + self._firsts[-1]) * WIDTH,):
+            raise ValueError("a network's weights do not match its inputs")
+
+    @classmethod
+    def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
+        """The mean of `count` networks, over the columns that a pilot model finds useful."""
+        data, gains = rows.data, rows.gains
+        inputs = [index for index in rows.leading[:_MOST_INPUTS] if gains[index] > 0]
+        encodings = {index: found for index in inputs for found in _encoding(rows, index, _TOKENS // len(inputs))}
+        splits = list(_splits(rows, count))
+        if not encodings or not splits or len(data) < _FEWEST_ROWS:
+            return []
+        amounts = gains[list(encodings)] ** 0.25
+        amounts /= np.sqrt(np.mean(amounts**2))
+        y, scale, prior = _targets(rows)
+        knots, tables = map(list, zip(*encodings.values(), strict=True))
+        network = cls(
+            tuple(encodings), amounts, knots, tables, prior if len(prior) else np.zeros(1), scale, np.empty(0)
+        )
+
+        tokens = network._tokenize([data.column(index) for index in encodings])
+        spreads = np.zeros(network._firsts[-1])  # knots start at 0, so a number starts as a line
+        for first, stop, points in zip(network._firsts, network._firsts[1:], knots, strict=False):
+            spreads[first : first + 2 if len(points) else stop] = (1 if len(points) else 0.5) / len(encodings) ** 0.5
+        row_weights = np.ones(len(y)) if data.weights is None else data.weights / data.weights.mean()
+        fitted, values = {}, np.zeros((len(network.prior), len(y)))
+
+        def fit_part(part: int, _: int) -> None:
+            train, valid = splits[part]
+            fitted[part] = weights = fit_network(tokens, y, row_weights, prior, train, valid, spreads, part)
+            held_out = Tokens(tokens.ids[valid], tokens.amounts[valid])
+            values[:, valid] = scale * network_scores(weights.astype(np.float32)[None], held_out, len(values))
+
+        over_ranges(fit_part, len(splits), 1, rows.threads)
+        kept = range(len(splits))[-2 if data.order is not None else 0 :]  # the earlier ones saw too little of the past
+        return [Learned(replace(network, weights=np.array([fitted[part] for part in kept])), values)]
+
+    def compute(self, *columns: Array, threads: int = 1) -> Array:
+        return self.scale * network_scores(
+            self._working_weights, self._tokenize(list(columns)), len(self.prior), threads
+        )
+
+    def offset(self, values: Array, share: float) -> Array:
+        """The raw scores that trees start from, if they take this share of the network's values."""
+        return self.prior[:, None] + share * values
+
+    def describe(self, names: list[str]) -> str:
+        return f"a small neural network over {len(set(names))} columns, as the trees' starting score"
+
+    @cached_property
+    def _working_weights(self) -> Array:
+        weights = aligned(self.weights.shape, np.float32)
+        weights[:] = self.weights
+        return weights
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        """Each input's first token, and then the number of tokens. Token 0 is in every row, as the bias."""
+        sizes = [2 + len(k) if len(k) else int(t.max()) + 1 for k, t in zip(self.knots, self.tables, strict=True)]
+        return np.cumsum([1, *sizes]).tolist()
+
+    @cached_property
+    def _padded_knots(self) -> list[Array]:
+        return [np.append(knots, np.full(KNOTS - len(knots), np.inf)) for knots in self.knots]
+
+    def _tokenize(self, columns: list[Array]) -> Tokens:
+        shape, at = (len(columns[0]), 1 + sum(3 if len(knots) else 1 for knots in self.knots)), 1
+        tokens = Tokens(np.zeros(shape, np.int32), np.ones(shape, np.float32))
+        inputs = zip(columns, self._padded_knots, self.tables, self.amounts.tolist(), self._firsts[:-1], strict=True)
+        for column, knots, table, amount, first in inputs:
+            if is_number := knots[0] < np.inf:
+                tokenize_number(column.astype(np.float64), knots, table, first, amount, tokens, at)
+            else:
+                tokens.ids[:, at] = table[np.fmin(column, len(table) - 1).astype(np.intp)] + np.int32(first)
+                tokens.amounts[:, at] = amount * _CATEGORY_WEIGHT
+            at += 3 if is_number else 1
+        return tokens
+
+
+def _encoding(rows: TrainingRows, index: int, tokens: int) -> Iterator[tuple[Array, Array]]:
+    """The feature's knots and table, unless it has no finite value."""
+    column, levels = rows.data.column(index)[rows.sample].astype(np.float64), rows.data.schema.features[index].levels
+    if levels:
+        counts = np.bincount(np.fmin(column, levels).astype(np.intp), minlength=levels + 1)
+        common = np.argsort(-counts, kind="stable")[: min(tokens, np.count_nonzero(counts > 1))]
+        table = np.full(levels + 1, len(common), np.uint16)  # all rare levels share a token
+        table[common] = np.arange(len(common))
+        table[counts == 0] = table[levels]  # a level that no row has is missing
+        yield np.empty(0), table
+    elif len(values := np.sort(column[np.abs(column) < 1e100])):
+        knots = np.unique(values[np.linspace(0, len(values) - 1, min(tokens, _MOST_KNOTS)).astype(np.intp)])
+        knots = knots if len(knots) > 1 else np.append(knots, np.nextafter(knots, np.inf))
+        # Half of the score is the rank, and half the distance from the median, softly clipped.
+        ranks = np.interp(values, knots, np.arange(len(knots)))
+        low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
+        with np.errstate(over="ignore"):
+            distances = np.clip((knots - median) / ((high - low) or values.std() or 1), -1e6, 1e6)
+        by_rank = (np.arange(len(knots)) - ranks.mean()) / (ranks.std() or 1)
+        yield knots, (by_rank + distances / np.hypot(1, distances / 3)) / 2
+
+
+def _targets(rows: TrainingRows) -> tuple[Array, float, Array]:
+    """What the networks fit, the raw score that one unit of their output stands for, and a classifier's logits."""
+    data = rows.data
+    if data.target.labels:
+        return np.array(data.y), 1.0, rows.loss.units(data.y, data.weights).start
+    peak = float(np.abs(data.y).max()) or 1.0  # squares of the targets themselves might overflow
+    y = np.clip(data.y / peak, *np.quantile(data.y / peak, [0.001, 0.999], method="nearest"))
+    if rows.has_log_link:
+        y, peak = np.log(y + (y.mean() or 1) / 10), 1.0
+    return (y - y.mean()) / (y.std() or 1), peak * float(y.std()), np.empty(0)
+
+
+def _splits(rows: TrainingRows, count: int) -> Iterator[tuple[Array, Array]]:
+    parts = cross_fitting_parts(rows.data, count)
+    for part in range(count):
+        train, valid = parts != part if rows.data.order is None else parts < part, parts == part
+        if train.any() and valid.any():
+            yield np.flatnonzero(train), np.flatnonzero(valid)
