@@ -6,10 +6,12 @@ import typer
 
 from experiments.benchmark import (
     accuracy,
+    arena,
     commands,
     inference,
     interfaces,
     kills,
+    portfolio,
     reading,
     resources,
     scaling,
@@ -27,6 +29,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "reading": reading.main,
     "study": study.main,
     "accuracy": accuracy.main,
+    "arena": arena.main,
+    "portfolio": portfolio.main,
     "scaling": scaling.main,
     "kills": kills.main,
 }

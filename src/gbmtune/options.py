@@ -45,7 +45,6 @@ class GBMOptions:
     class_weight: Literal["balanced"] | dict[ClassLabel, NonNegative] | None = None
     thinning: Annotated[float, Field(ge=0, le=1)] = 0.0
     cross_features: Annotated[int, Field(ge=0, le=100)] = 0
-    relative_features: Annotated[int, Field(ge=0, le=100)] = 0
     network_share: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     @property

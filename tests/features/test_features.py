@@ -80,6 +80,7 @@ def test_a_grid_tells_training_rows_no_more_than_new_ones():
     assert np.corrcoef(grid.compute(*train.matrix[:, grid.inputs].T), train.y)[0, 1] > on_new + 0.2
 
 
+@pytest.mark.filterwarnings("ignore:.*predictions may be poor")
 def test_a_level_that_only_held_out_rows_have_changes_no_fit():
     """The folds share a schema that lists it. With the new levels, `depot` would pass for a category of many."""
     rows = deliveries(1000)
@@ -95,6 +96,7 @@ def test_noise_gets_no_grid():
 
 
 @pytest.mark.parametrize(("column", "direction"), [("end", 1), ("start", 1), ("day", -1)])
+@pytest.mark.filterwarnings("ignore:.*predictions may be poor")
 def test_monotone_constraints_hold(column, direction):
     rows = deliveries()
     model = gbmtune.train(rows, "y", monotone={column: direction}, **BOTH)

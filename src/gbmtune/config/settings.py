@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
 
@@ -17,6 +17,7 @@ from gbmtune.options import Count, GBMOptions, NonNegative, Positive, Share
 _MOST_FOLDS = 50
 Folds = Annotated[int, Field(ge=1, le=_MOST_FOLDS)]
 Changes = dict[str, Any]  # fields of GBMOptions, which checks them
+TableKind = Literal["regression", "small", "large"]  # a starting point may be for one kind; the last two have classes
 Origin = Literal["default", "start", "sampled"]  # a trial has the default options, a starting point's, or drawn ones
 
 
@@ -79,6 +80,7 @@ class SearchSettings(_Section):
     work_limit: WorkLimit | None
     pruning: Pruning | None
     candidates: Count
+    reward: Literal["score", "blend"] = "score"
 
 
 class Final(_Section):
@@ -136,6 +138,7 @@ class Config(_Section):
     def trial_options(self, changes: Changes, origin: Origin = "sampled") -> GBMOptions:
         """The options that the user has fixed win over all others."""
         base = {} if origin == "default" else self.search.base
+        changes = {name: value for name, value in changes.items() if name != "tables"}
         return GBMOptions(seed=self.seed).updated(base | changes | self.options)
 
     def extreme_options(self) -> list[GBMOptions]:
@@ -151,6 +154,8 @@ class Config(_Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.extreme_options()
+        if any(start.get("tables") not in (None, *get_args(TableKind)) for start in self.search.starts):
+            raise ValueError(f"A starting point's `tables` must be one of {', '.join(get_args(TableKind))}.")
         if self.final.blend > 1 and not self.final.refit:
             raise ValueError("A blend is made of refitted trials: set final.refit to true, or final.blend to 1.")
         return self

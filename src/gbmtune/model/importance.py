@@ -20,7 +20,7 @@ from gbmtune.model.model import Model
 _MOST_SCORES = 2**23  # shuffled raw scores that are held at once
 
 Features = frozenset[int]
-NetworkValues = dict[tuple[Features, int], Array]  # by the shuffled column and the repeat
+NetworkValues = dict[tuple[bytes, Features, int], Array]  # by the network, the shuffled column and the repeat
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ class _Shuffler:
         raw = member.forest.to_raw(self._sums + change)
         if network := member.network:
             column = column.intersection(network.inputs)
-            if (key := (column, repeat if column else 0)) not in known:
+            if (key := (network.identity, column, repeat if column else 0)) not in known:
                 order = self._orders[repeat]
                 inputs = (matrix[:, i].take(order) if i in column else matrix[:, i] for i in network.inputs)
                 known[key] = network.compute(*inputs, threads=self._threads)
             raw += network.offset(known[key], member.options.network_share)
-        return raw * member.weight
+        return raw
 
     def changes(self, columns: list[Features], callback: Callable[[], object] | None) -> Array:
         """[columns, orders, outputs, rows]"""
@@ -99,15 +99,17 @@ def column_importance(
 ) -> Importance:
     """In the order of the schema's columns. `callback` is called often, and may raise.
 
-    Calls with the same network, rows and seed may share `known`, and so run the network only once.
+    Calls with the same rows and seed may share `known`, and so run the network only once.
     """
     values = {} if known is None else known
     metric, random = metric_for(model.metric, model.loss), np.random.default_rng(seed)
     matrix, orders = data.matrix, [random.permutation(len(data.y)) for _ in range(repeats)]
     shufflers = [_Shuffler(member, matrix, orders, threads) for member in model.members]
 
+    weights = [member.weight for member in model.members]
+
     def score(raws: list[Array]) -> float:
-        return metric.score(model.outcome(sum(raws[1:], raws[0]), data.y, data.weights))
+        return metric.score(model.outcome(model.average(raws, weights), data.y, data.weights))
 
     columns = {name: frozenset(features) for name, features in model.schema.features_of.items()}
     unshuffled, groups = score([shuffler.raw(values) for shuffler in shufflers]), list(columns.values())

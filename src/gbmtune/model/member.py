@@ -1,6 +1,6 @@
 """One forest of a model, with the features that it reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.forest import Forest
-from gbmtune.features.families import Network
+from gbmtune.features.families import DerivedFeature, Network
 from gbmtune.features.map import FeatureMap, feature_from_dict
 from gbmtune.model.file import forest_from_dict, forest_to_dict
 from gbmtune.options import GBMOptions
@@ -68,17 +68,17 @@ class Member:
         return member
 
 
-def summed_scores(members: Sequence[Member], matrix: Array, threads: int) -> Array:
-    """The weighted sum of the members' raw scores [outputs, rows]."""
-    total: Any = None
-    known: dict[int, Array] = {}  # a blend's members share one network, which runs once
+def member_scores(members: Sequence[Member], matrix: Array, threads: int) -> Iterator[Array]:
+    """Each member's raw scores [outputs, rows]. A feature or network that several share is computed once."""
+    known: dict[Any, Array] = {}
+
+    def values(feature: DerivedFeature, **settings: int) -> Array:
+        if feature.identity not in known:
+            known[feature.identity] = feature.compute(*(matrix[:, index] for index in feature.inputs), **settings)
+        return known[feature.identity]
+
     for member in members:
-        raw = member.forest.raw(member.features.apply(matrix), threads)
+        raw = member.forest.raw(member.features.apply(matrix, [*map(values, member.features.derived)]), threads)
         if network := member.network:
-            if (key := id(network.weights)) not in known:
-                known[key] = network.compute(*(matrix[:, index] for index in network.inputs), threads=threads)
-            raw += network.offset(known[key], member.options.network_share)
-        if member.weight != 1:
-            raw *= member.weight
-        total = raw if total is None else total + raw
-    return total
+            raw += network.offset(values(network, threads=threads), member.options.network_share)
+        yield raw

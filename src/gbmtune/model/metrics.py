@@ -78,7 +78,8 @@ def _pinball(outcome: Outcome) -> float:
 def _huber(outcome: Outcome) -> float:
     sizes = np.abs(outcome.errors)
     capped = np.minimum(sizes, outcome.loss.parameter)
-    return outcome.mean(capped * (sizes - capped / 2))
+    with np.errstate(over="ignore"):  # beyond 1e154 the loss itself is too large for a float
+        return outcome.mean(capped * (sizes - capped / 2))
 
 
 def _log_loss(outcome: Outcome) -> float:

@@ -1,8 +1,9 @@
 """A trained model: it predicts from raw rows, and saves itself."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +16,21 @@ from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
 from gbmtune.engine.boosting import FitHistory
 from gbmtune.engine.losses import Loss, loss_for
-from gbmtune.engine.threads import thread_count
+from gbmtune.engine.threads import over_ranges, thread_count
 from gbmtune.errors import InputError, ModelFileError
 from gbmtune.model.file import pack, unpack
 from gbmtune.model.intervals import Intervals
-from gbmtune.model.member import Member, summed_scores
+from gbmtune.model.member import Member, member_scores
 from gbmtune.model.metrics import METRICS, Outcome, predicted_classes
 from gbmtune.model.shapley import explain_members
 from gbmtune.options import GBMOptions
 
+_BLOCK_ROWS = 8192  # derived features are computed for so many rows at a time, which stay in the cache
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Raw scores are the weighted sum of the members'. `options` and `history` are those of the first member."""
+    """A weighted average of its members. `options` and `history` are those of the first member."""
 
     schema: Schema
     target: Target
@@ -37,6 +40,9 @@ class Model:
     scores: dict[str, float] = field(default_factory=dict)  # on the validation rows
     threshold: float | None = None  # of the positive class's probability, where the metric needs one
     intervals: Intervals | None = None
+    smoothing: float | None = (
+        None  # if set, probabilities are averaged and not raw scores, with this share spread evenly
+    )
     nonnegative: bool = False  # no training target was below 0, so no prediction is
     metric_options: dict[str, Any] = field(default_factory=dict)  # the loss that a study scores all its trials by
 
@@ -122,12 +128,30 @@ class Model:
 
     def shapley_values(self, matrix: Array, threads: int | None = 1) -> tuple[Array, Array]:
         """The values [outputs, the schema's columns, rows] and the base [outputs], for encoded rows."""
-        values, base = explain_members(self.members, self.schema, matrix, thread_count(threads))
+        values, base = explain_members(self.members, self.schema, self.average, matrix, thread_count(threads))
         return self._sign * values + 0.0, self._sign * base  # adding 0 keeps an unused column from showing -0.0
 
     def raw_scores(self, matrix: Array, threads: int | None = 1) -> Array:
         """Raw scores [outputs, rows] of rows that the schema has encoded."""
-        return summed_scores(self.members, matrix, 1 if len(matrix) == 1 else thread_count(threads))
+        threads = 1 if len(matrix) == 1 else thread_count(threads)
+        if len(matrix) <= _BLOCK_ROWS or not any(member.features.derived or member.network for member in self.members):
+            return self.average(member_scores(self.members, matrix, threads), [each.weight for each in self.members])
+        raw = np.empty((self.loss.outputs, len(matrix)))
+
+        def fill(start: int, stop: int) -> None:
+            raw[:, start:stop] = self.raw_scores(matrix[start:stop], 1)
+
+        over_ranges(fill, len(matrix), _BLOCK_ROWS, threads)
+        return raw
+
+    def average(self, raws: Iterable[Array], weights: Iterable[float]) -> Array:
+        """The raw scores of a blend, from its members'."""
+        form = np.asarray if self.smoothing is None else self.loss.link
+        mean = reduce(np.add, (form(r) if w == 1 else w * form(r) for r, w in zip(raws, weights, strict=True)))
+        if self.smoothing is None:
+            return mean
+        logs = np.log(mean.T * (1 - self.smoothing) + self.smoothing / mean.shape[1])
+        return logs[1:] - logs[0] if len(logs) == 2 else logs
 
     def outcome(self, raw: Array, y: Array, weights: Array | None) -> Outcome:
         return Outcome(y, self.link(raw), weights, self.scoring_loss, self.target.positive, self.threshold)
@@ -155,6 +179,7 @@ class Model:
                 dict(stored["scores"]),
                 None if stored["threshold"] is None else float(stored["threshold"]),
                 stored["intervals"] and Intervals.from_dict(stored["intervals"], len(schema.features)),
+                None if stored.get("smoothing") is None else float(stored["smoothing"]),
                 bool(stored.get("nonnegative")),
                 dict(stored.get("metric_options", {})),
             )

@@ -1,12 +1,12 @@
 """Shapley values of a model's raw scores, over the user's columns.
 
 Where each feature comes from one column, TreeSHAP gives them exactly. A feature made from several columns has no fair
-split of its value: trees that read a + b and then correct for b do not depend on b at all. Such a member is explained
-as a black box, by permutation sampling: a background row is turned into the explained row one column at a time, and
-each column is credited with the change that it makes.
+split of its value: trees that read a + b and then correct for b do not depend on b at all. Such members, and blends of
+probabilities, are explained as a black box by permutation sampling: a background row is turned into the explained row
+one column at a time, and each column is credited with the change that it makes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -15,14 +15,21 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.data.schema import Schema
 from gbmtune.engine.explain import shapley_values
-from gbmtune.model.member import Member, summed_scores
+from gbmtune.model.member import Member, member_scores
 
 _MOST_VALUES = 2**21  # in the rows that are predicted at once
 _PREDICTIONS = 1024  # for each explained row; many columns get fewer permutations
 
+Average = Callable[[Iterable[Array], Iterable[float]], Array]
 
-def explain_members(members: Sequence[Member], schema: Schema, matrix: Array, threads: int) -> tuple[Array, Array]:
-    """The values [outputs, the schema's columns, rows] and the base value [outputs]."""
+
+def explain_members(
+    members: Sequence[Member], schema: Schema, average: Average, matrix: Array, threads: int
+) -> tuple[Array, Array]:
+    """The values [outputs, the schema's columns, rows] and the base value [outputs].
+
+    Unless `average` is a weighted sum, every member must have a background.
+    """
     place = {column.name: at for at, column in enumerate(schema.columns)}
     column_of = np.array([place[feature.column] for feature in schema.features], np.intp)
     base = np.zeros(len(members[0].forest.start))
@@ -35,7 +42,7 @@ def explain_members(members: Sequence[Member], schema: Schema, matrix: Array, th
             columns = list({column_of[index] for index in inputs})
             values[:, columns] += by_feature[:, [feature]] * (member.weight / len(columns))
     if black_boxes := [member for member in members if member.background is not None]:
-        base += _add_sampled(black_boxes, column_of, matrix, values, threads)
+        base += _add_sampled(black_boxes, average, column_of, matrix, values, threads)
     return values, base
 
 
@@ -44,12 +51,18 @@ def permutations_for(columns: int, background_rows: int) -> int:
     return min(background_rows, max(8, 1 << int(np.log2(max(1, _PREDICTIONS // 2 // max(1, columns))))))
 
 
-def _add_sampled(members: list[Member], column_of: Array, matrix: Array, values: Array, threads: int) -> Array:
+def _add_sampled(
+    members: list[Member], average: Average, column_of: Array, matrix: Array, values: Array, threads: int
+) -> Array:
     """Add these members' Shapley values to `values`, and give their base value."""
     by_feature: dict[int, Any] = {}
     for member in members:  # they were fitted on the same rows, so their backgrounds agree
         by_feature |= dict(zip(member.inputs, np.transpose(member.background), strict=True))  # type: ignore[arg-type]
     read, background, outputs = list(by_feature), np.array(list(by_feature.values())), len(values)
+    if not read:  # no tree has a split
+        return average(member_scores(members, np.zeros((1, matrix.shape[1])), 1), [each.weight for each in members])[
+            :, 0
+        ]
     columns, column_of = np.unique(column_of[read], return_inverse=True)
     count = permutations_for(len(columns), background.shape[1])
     # The same orders serve every row, so that a row's values do not depend on its batch.
@@ -61,7 +74,8 @@ def _add_sampled(members: list[Member], column_of: Array, matrix: Array, values:
         """The raw scores [outputs, ...] of the values [features that are read, ...]."""
         rows = np.zeros((matrix.shape[1], features[0].size))
         rows[read] = features.reshape(len(read), -1)
-        return summed_scores(members, rows.T, threads).reshape(outputs, *features.shape[1:])
+        scores = average(member_scores(members, rows.T, threads), [member.weight for member in members])
+        return scores.reshape(outputs, *features.shape[1:])
 
     at_once = _MOST_VALUES // (max(outputs, matrix.shape[1]) * is_changed[0].size) + 1
     for first in range(0, len(matrix), at_once):

@@ -1,39 +1,59 @@
-"""Choosing the final model's trials and their weights, by greedy ensemble selection on out-of-fold scores."""
+"""Blending trials by their out-of-fold predictions: choosing the members, and measuring what one more would add."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
-from gbmtune.model.metrics import METRICS
+from gbmtune.model.metrics import METRICS, Outcome
 from gbmtune.model.model import Model
 
-_STEPS = 16
-_WORTH_A_MEMBER = 2e-4  # of the loss
+_VOTES = 12
+_NEW_SHARE = 1 / 3  # of a trial that is tried in a blend
+_FIRST_VOTES = 4  # go to the best trials, so that a blend cannot be fitted to the validation rows' noise alone
 
 
-def choose_blend(oof_raws: Sequence[Array], held_out: Dataset, model: Model, most: int) -> dict[int, float]:
-    """Weights for at most `most` of the candidates, by position, heaviest first. They add up to 1.
+@dataclass(frozen=True)
+class Blender:
+    """Scores blends on held-out rows. Trials are averaged as a Model averages its members."""
 
-    Starting from the best one, the candidate that most improves the average is added, again and again. Whole-number
-    votes fit noise far less than free weights would.
-    """
-    chosen = METRICS[model.metric]
-    if chosen.thresholded:  # too coarse to choose weights by
-        chosen = METRICS[model.loss.metric]
+    model: Model  # any trial's: it knows the metric and the link
+    held_out: Dataset
 
-    def cost(raw: Array) -> float:
-        return chosen.loss(chosen.score(model.outcome(raw, held_out.y, held_out.weights)))
+    def averaged(self, raw: Array) -> Array:
+        """What is averaged, with a row for each of the held-out ones: probabilities, or else raw scores."""
+        return self.model.link(raw) if self.model.target.labels else raw.T
 
-    costs = [cost(raw) for raw in oof_raws]
-    votes = [int(np.argmin(costs))]
-    summed, best_cost, best_votes = oof_raws[votes[0]], min(costs), votes
-    for size in range(2, _STEPS + 1):
-        allowed = range(len(oof_raws)) if len(set(votes)) < most else sorted(set(votes))
-        new_cost, index = min((cost((summed + oof_raws[index]) / size), index) for index in allowed)
-        votes, summed = [*votes, index], summed + oof_raws[index]
-        if new_cost < best_cost - _WORTH_A_MEMBER * best_cost * (len(set(votes)) - len(set(best_votes))):
-            best_cost, best_votes = new_cost, votes
-    members = sorted(dict.fromkeys(best_votes), key=best_votes.count, reverse=True)
-    return {index: best_votes.count(index) / len(best_votes) for index in members}
+    def loss(self, averaged: Array) -> float:
+        model, rows, metric = self.model, self.held_out, METRICS[self.model.metric]
+        if metric.thresholded:  # too coarse to choose weights by
+            metric = METRICS[model.loss.metric]
+        predicted = averaged if model.target.labels else model.link(averaged.T)
+        return metric.loss(
+            metric.score(Outcome(rows.y, predicted, rows.weights, model.scoring_loss, model.target.positive))
+        )
+
+    def gain(self, blend: Array, raw: Array) -> float:
+        """The share of a blend's loss that goes when a trial joins it. Both are given as raw scores."""
+        before = self.loss(mixed := self.averaged(blend))
+        return (before - self.loss(mixed + _NEW_SHARE * (self.averaged(raw) - mixed))) / (before or 1)
+
+    def choose(self, oofs: Mapping[int, Array], most: int) -> dict[int, float]:
+        """Weights for at most `most` of these trials, heaviest first, by Caruana's greedy ensemble selection.
+
+        Each vote goes to the trial that most improves the average. Whole votes fit noise far less than free weights.
+        """
+        averaged = {number: self.averaged(raw) for number, raw in oofs.items()}
+        ranked = sorted(averaged, key=lambda number: self.loss(averaged[number]))
+        votes = ranked[: max(1, min(_FIRST_VOTES, most // 2, len(ranked) // 2))]
+        summed = np.sum([averaged[number] for number in votes], axis=0)
+        for size in range(len(votes) + 1, _VOTES + 1):
+            allowed = ranked if len(set(votes)) < most else dict.fromkeys(votes)
+            votes.append(min(allowed, key=lambda number: self.loss((summed + averaged[number]) / size)))
+            summed = summed + averaged[votes[-1]]
+        return {
+            number: votes.count(number) / _VOTES
+            for number in sorted(dict.fromkeys(votes), key=votes.count, reverse=True)
+        }

@@ -6,8 +6,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
-
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.threads import over_ranges
@@ -16,7 +14,6 @@ from gbmtune.interrupts import raise_if_set, stoppable_pool, wait_for
 from gbmtune.model.intervals import adaptive_intervals
 from gbmtune.model.model import Model
 from gbmtune.model.training import validated
-from gbmtune.tuning.blend import choose_blend
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import CONSTANT, UNTUNED, Trial, TrialFit
 from gbmtune.tuning.search import Search
@@ -55,7 +52,7 @@ def make_final_model(search: Search, threads: int, seconds_left: float = math.in
     """Short of time, the blend shrinks and, at the last, the best trial's own model is kept as it is."""
     problem = search.problem
     for most in range(problem.config.final.blend, 0, -1):
-        blend = _choose(search, most)
+        blend = search.choose(search.candidates, most)
         if in_time := _refit_seconds(search, [search.trials[number] for number in blend], threads) <= seconds_left:
             break
     refitted = problem.config.final.refit and in_time
@@ -94,9 +91,11 @@ def fit_blend(search: Search, blend: dict[int, float], fold: Fold, threads: int,
         models[numbers[at]] = problem.objective.fit(fold, options, threads // side_by_side, check).model
 
     over_ranges(fit_member, len(blend), 1, side_by_side)
-    members = tuple(replace(models[number].members[0], weight=weight) for number, weight in blend.items())
-    oof = np.sum([weight * search.fits[number].oof for number, weight in blend.items()], axis=0)
-    return calibrated(replace(models[numbers[0]], members=members), oof, problem.held_out, threads)
+    members = [replace(models[number].members[0], weight=weight) for number, weight in blend.items()]
+    if smoothing := search.smoothing(blend):  # TreeSHAP cannot explain an average of probabilities
+        members = [replace(member, background=fold.background[:, member.inputs]) for member in members]
+    model = replace(models[numbers[0]], members=tuple(members), smoothing=smoothing)
+    return calibrated(model, search.blended(blend), problem.held_out, threads)
 
 
 def calibrated(model: Model, raw: Array, held_out: Dataset, threads: int = 1) -> Model:
@@ -112,17 +111,6 @@ def _as_validated(problem: Problem, fit: TrialFit) -> Model:
     valid = problem.folds[0].valid
     assert valid is not None
     return calibrated(fit.model, fit.oof[:, : len(valid)], valid)
-
-
-def _choose(search: Search, most: int) -> dict[int, float]:
-    best = search.fits[search.candidates[0].number].model
-    # Raw scores of different losses are on different scales.
-    losses = {trial.number: search.fits[trial.number].model.options.loss for trial in search.candidates}
-    alike = [number for number, loss in losses.items() if loss == best.options.loss]
-    if most == 1 or len(alike) == 1:
-        return {alike[0]: 1.0}
-    weights = choose_blend([search.fits[number].oof for number in alike], search.problem.held_out, best, most)
-    return {alike[index]: weight for index, weight in weights.items()}
 
 
 def _untuned(search: Search) -> list[Trial]:

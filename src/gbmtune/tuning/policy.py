@@ -10,9 +10,12 @@ from statistics import fmean
 
 import numpy as np
 
-from gbmtune.config.settings import Cost, Pruning, Validation, WorkLimit
+from gbmtune.config.settings import Cost, Pruning, TableKind, Validation, WorkLimit
+from gbmtune.data.dataset import Dataset
 from gbmtune.model.metrics import Metric
 from gbmtune.tuning.records import Trial
+
+_SMALL_ROWS = 3500
 
 
 def fold_count(validation: Validation, rows: int) -> int:
@@ -20,6 +23,10 @@ def fold_count(validation: Validation, rows: int) -> int:
         return validation.folds
     steps = validation.folds_by_rows
     return steps[max((least for least in steps if least <= rows), default=min(steps))]
+
+
+def table_kind(data: Dataset) -> TableKind:
+    return "regression" if not data.target.labels else "small" if len(data) < _SMALL_ROWS else "large"
 
 
 def work_limit(limit: WorkLimit | None, cells: int, is_start: bool) -> float:
@@ -46,22 +53,29 @@ def best_first(trials: Sequence[Trial], metric: Metric) -> list[Trial]:
 class PruningThreshold:
     """What a trial must show, after some of its folds, to go on."""
 
-    most_loss: float  # for its mean over those folds
+    most_loss: float  # a trial goes on with a mean loss over those folds of at most this,
+    least_gain: float  # or with a mean gain for the blend of at least this
     shift: float  # the leader's mean score over all folds less its mean over those, to estimate a full score
 
 
-def pruning_thresholds(seen: Sequence[Trial], metric: Metric, pruning: Pruning | None) -> dict[int, PruningThreshold]:
+def pruning_thresholds(
+    seen: Sequence[Trial], metric: Metric, pruning: Pruning | None, by_gain: bool = False
+) -> dict[int, PruningThreshold]:
     """The threshold after each number of folds. A trial that is level with the leader always goes on."""
     if pruning is None or not (leaders := best_first(seen, metric)):
         return {}
     leader = leaders[0].fold_scores
     found = {}
     for folds in range(1, len(leader)):
-        earlier = [metric.loss(fmean(t.fold_scores[:folds])) for t in seen if len(t.fold_scores) >= folds]
+        earlier = [trial for trial in seen if len(trial.fold_scores) >= folds]
         if len(earlier) >= pruning.after:
-            keep = pruning.keep[min(folds, len(pruning.keep)) - 1]
-            lead = fmean(leader[:folds])
-            found[folds] = PruningThreshold(
-                max(float(np.quantile(earlier, keep)), metric.loss(lead)), fmean(leader) - lead
-            )
+            keep, lead = pruning.keep[min(folds, len(pruning.keep)) - 1], fmean(leader[:folds])
+            most_loss, least_gain = metric.loss(lead), math.inf
+            if by_gain:
+                gains = [fmean(trial.fold_gains[:folds]) for trial in earlier if trial.fold_gains]
+                least_gain = max(0.0, float(np.quantile(gains, 1 - keep)) if gains else 0.0)
+            else:
+                losses = [metric.loss(fmean(trial.fold_scores[:folds])) for trial in earlier]
+                most_loss = max(most_loss, float(np.quantile(losses, keep)))
+            found[folds] = PruningThreshold(most_loss, least_gain, fmean(leader) - lead)
     return found

@@ -13,11 +13,11 @@ import numpy as np
 import polars as pl
 
 from gbmtune.config.settings import Changes, Config, Origin
-from gbmtune.data.dataset import Dataset, dataset_for
+from gbmtune.data.dataset import Dataset
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Roles
 from gbmtune.data.splits import holdout, make_folds
-from gbmtune.data.study_table import StudyTable, load_study_table
+from gbmtune.data.study_table import StudyTable, load_study_table, load_test_table
 from gbmtune.data.table import as_table, filled_table
 from gbmtune.demo import TARGETS, demo_source
 from gbmtune.engine.threads import thread_count
@@ -26,7 +26,7 @@ from gbmtune.features.fold import Fold
 from gbmtune.model.metrics import Metric
 from gbmtune.model.training import check_options, resolve_options, task_for
 from gbmtune.options import GBMOptions
-from gbmtune.tuning.policy import fold_count
+from gbmtune.tuning.policy import fold_count, table_kind
 from gbmtune.tuning.trial import Objective
 
 _MOST_CHARACTERS = 120
@@ -91,6 +91,13 @@ class Problem:
     def fold_rows(self) -> float:
         """The mean number of training rows in a fold."""
         return float(np.mean([len(fold.train) for fold in self.folds]))
+
+    @cached_property
+    def starts(self) -> list[tuple[Origin, Changes]]:
+        """The first trials, for a table of this kind."""
+        search, kind = self.config.search, table_kind(self.dataset)
+        default: list[tuple[Origin, Changes]] = [("default", {})] if search.default_first else []
+        return default + [("start", start) for start in search.starts if start.get("tables", kind) == kind]
 
     def options(self, changes: Changes, origin: Origin) -> GBMOptions:
         """A trial's options. Huber's default delta is the study's: left to each fit, it would differ between folds."""
@@ -159,9 +166,7 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
     data, roles, validation, test = table.dataset, table.roles, config.validation, None
 
     if (own_test := config.test_data if test_rows is None else test_rows) is not None:
-        test = dataset_for(
-            data.schema, data.target, own_test, roles.weight, read_options=config.read, group=roles.group
-        )
+        table, test = load_test_table(table, own_test, config.read)
     elif validation.test_fraction:
         data, test = map(data.take, holdout(data, roles, validation.test_fraction, config.seed))
     splits = make_folds(data, roles, fold_count(validation, len(data)), validation.holdout_fraction, config.seed)
@@ -175,17 +180,19 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
     if test:  # a test target that the loss cannot score must not wait until the search is over
         resolve_options(first, data)[1].check(test.y, training=False)
     scoring = resolve_options(first, data)[0]
+    if config.metric is None and (scoring.huber_delta or 0) > 1e150:  # Huber's loss would be too large for a float
+        metric = check_options(folds[0], first, "mae")
     metric_options = {name: getattr(scoring, name) for name in ("loss", "quantile", "huber_delta", "tweedie_power")}
-    objective = Objective(folds, metric, metric_options, config.importance_repeats)
+    objective = Objective(folds, metric, metric_options, config.importance_repeats, config.seed)
     return Problem(config, name, rows is not None, test_rows is not None, table, data, test, objective)
 
 
 def with_test_data(config: Config) -> pl.DataFrame:
     """The rows of the config's two files together."""
     source, _, target = _source(config, None)
-    data = filled_table(source, reading := ReadState(config.read))
+    data = filled_table(source, reading := ReadState(config.read), (target,))
     # Joined as text, since two files may type a column differently. A file's labels 0 and 1 are still numbers.
-    both = pl.concat([data, filled_table(config.test_data, ReadState(config.read))], how="diagonal_relaxed")
+    both = pl.concat([data, filled_table(config.test_data, ReadState(config.read), (target,))], how="diagonal_relaxed")
     return both.select(data.columns).with_columns(as_table(both.select(target), config.read) if reading.untyped else [])
 
 

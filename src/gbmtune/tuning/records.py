@@ -35,6 +35,7 @@ class Trial:
     seconds: float = 0.0
     error: str | None = None
     origin: Origin = "sampled"
+    fold_gains: list[float] = field(default_factory=list)  # the shares of the starting blend's loss that it removes
     budget_limit: float | None = None  # the work at which a time budget cut its fits short, if one did
 
     @property

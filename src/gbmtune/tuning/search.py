@@ -1,22 +1,26 @@
 """The search loop. It knows nothing of MLflow: the caller records what it yields.
 
 Trial n is planned from trials 0 to n - lag alone, and waits for them. The order in which trials end therefore changes
-nothing, and a continued search is the uninterrupted one.
+nothing, and a continued search is the uninterrupted one. Where sampled trials are rewarded for what they add to the
+blend of the starting points, they also wait for those.
 """
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
+from functools import cached_property
 from statistics import fmean
 
+from gbmtune.arrays import Array
 from gbmtune.config.settings import Config
 from gbmtune.errors import GbmtuneError
 from gbmtune.interrupts import TICK_SECONDS
 from gbmtune.model.metrics import Metric
 from gbmtune.options import GBMOptions
 from gbmtune.tuning import policy
+from gbmtune.tuning.blend import Blender
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial, TrialFit, TrialResult
 from gbmtune.tuning.strategies import strategies_for
@@ -30,8 +34,9 @@ _BUDGET_SHARE = 0.08  # the most of a time budget for one trial: a trial that is
 
 def candidates(trials: Iterable[Trial], config: Config, metric: Metric) -> list[Trial]:
     """The trials that the final model may draw on, best first. A trial that drops out never comes back."""
-    ranked = policy.best_first(list(trials), metric)
-    return [t for rank, t in enumerate(ranked) if rank < config.search.candidates or t.is_start]
+    ranked, most = policy.best_first(list(trials), metric), config.search.candidates
+    helpful = sorted((trial for trial in ranked if trial.fold_gains), key=lambda t: (-fmean(t.fold_gains), t.number))
+    return [trial for trial in ranked if trial.is_start or trial in ranked[:most] or trial in helpful[:most]]
 
 
 def needed(trials: Iterable[Trial], problem: Problem) -> list[Trial]:
@@ -43,8 +48,13 @@ def outdated(trials: Iterable[Trial], problem: Problem) -> set[int]:
     """The recorded trials that must run again: those that a tighter budget cut short, and all planned from them."""
     by_number, limit = {trial.number: trial for trial in trials}, _budget_limit(problem)
     shortened = {number for number, trial in by_number.items() if (trial.budget_limit or math.inf) < limit}
-    first_affected = min(shortened, default=math.inf) + problem.config.search.lag
-    return shortened | {number for number in by_number if number >= first_affected}
+    return shortened | {number for number in by_number if _seen(number, problem) > min(shortened, default=math.inf)}
+
+
+def _seen(number: int, problem: Problem) -> int:
+    """How many of the first trials this one is planned from, and waits for."""
+    search, starts = problem.config.search, len(problem.starts)
+    return max(number - search.lag + 1, starts if search.reward == "blend" and number >= starts else 0)
 
 
 def _budget_limit(problem: Problem) -> float:
@@ -79,16 +89,58 @@ class Search:
         most = trial.rounds if "rounds" in problem.config.options else math.inf
         return replace(self.options(trial), rounds=int(max(1, min(rounds, most))))
 
+    def choose(self, trials: Sequence[Trial], most: int) -> dict[int, float]:
+        """The weights of the best blend of these candidates, whose first is the best."""
+        best = self.fits[trials[0].number].model
+        # Raw scores of different losses are on different scales.
+        oofs = {
+            t.number: fit.oof for t in trials if (fit := self.fits[t.number]).model.options.loss == best.options.loss
+        }
+        if most == 1 or len(oofs) == 1:
+            return {trials[0].number: 1.0}
+        return Blender(best, self.problem.held_out).choose(oofs, most)
+
+    def blended(self, blend: Mapping[int, float]) -> Array:
+        """A blend's out-of-fold raw scores."""
+        model = replace(self.fits[next(iter(blend))].model, smoothing=self.smoothing(blend))
+        return model.average((self.fits[number].oof for number in blend), blend.values())
+
+    def smoothing(self, blend: Mapping[int, float]) -> float | None:
+        """As by Laplace's rule, n rows never make a blend of classifiers much surer than 1 - 1 / n."""
+        data = self.problem.dataset
+        return 1 / len(data) if data.target.labels and len(blend) > 1 else None
+
+    @cached_property
+    def _starting_blend(self) -> Array | None:
+        """What sampled trials try to add to. It is asked for only once the starting points have ended."""
+        problem, starts = self.problem, [trial for trial in self.candidates if trial.is_start]
+        losses = {options.loss for options in problem.config.extreme_options()}
+        if problem.config.search.reward == "score" or not starts or len(losses) > 1:
+            return None
+        return self.blended(self.choose(starts, len(starts)))
+
+    def _with_gains(self, trial: Trial) -> Trial:
+        """A starting point is told to the strategies on the same scale as the trials that follow it."""
+        if self.problem.config.search.reward == "score" or not trial.is_start or trial.number not in self.fits:
+            return trial
+        blend, fit = self._starting_blend, self.fits[trial.number]
+        return (
+            trial
+            if blend is None
+            else replace(trial, fold_gains=self.problem.objective.gains(fit.model, blend, fit.oof))
+        )
+
     def run(self, submit: Submit) -> Iterator[TrialResult | None]:
         """Yield each trial as it ends, and None ten times a second between them, so that the caller can stop."""
-        lag = self.problem.config.search.lag
-        strategies = strategies_for(self.problem.config, self.problem.metric)
+        problem, strategies = self.problem, strategies_for(self.problem)
         running: dict[Future[TrialResult], Plan] = {}
-        number = 0
+        number = told = 0
         while len(self.trials) < self.total:
-            while number < self.total and (number < lag or number - lag in self.trials):
-                for strategy in strategies if number >= lag else ():
-                    strategy.tell(self.trials[number - lag])
+            while number < self.total and self.trials.keys() >= set(range(told, seen := _seen(number, problem))):
+                for earlier in range(told, seen) if number >= len(problem.starts) else ():
+                    trial, told = self._with_gains(self.trials[earlier]), earlier + 1
+                    for strategy in strategies:
+                        strategy.tell(trial)
                 proposal = next(each for each in strategies if not each.done()).ask(number, self.trials.get(number))
                 if number not in self.trials:
                     plan = self._plan(number, proposal)
@@ -109,14 +161,18 @@ class Search:
     def _plan(self, number: int, proposal: Proposal) -> Plan:
         config = self.problem.config
         is_start = proposal.origin != "sampled"
-        seen = [self.trials[earlier] for earlier in range(number - config.search.lag + 1)]
+        seen = [self.trials[earlier] for earlier in range(_seen(number, self.problem))]
+        blend = None if is_start else self._starting_blend
         return Plan(
             number,
             *proposal,
             self.problem.options(proposal.changes, proposal.origin),
             policy.work_limit(config.search.work_limit, self.problem.cells, is_start),
             _budget_limit(self.problem),
-            {} if is_start else policy.pruning_thresholds(seen, self.problem.metric, config.search.pruning),
+            {}
+            if is_start
+            else policy.pruning_thresholds(seen, self.problem.metric, config.search.pruning, blend is not None),
+            blend,
         )
 
     def _add(self, result: TrialResult) -> None:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from statistics import fmean
 from threading import Event
@@ -11,19 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from gbmtune.arrays import sample_rows
+from gbmtune.arrays import Array, sample_rows
 from gbmtune.config.settings import Origin
 from gbmtune.data.dataset import Dataset
+from gbmtune.features.families.network import network_work
 from gbmtune.features.fold import Fold
 from gbmtune.interrupts import Abandoned, raise_if_set
-from gbmtune.model.importance import column_importance
+from gbmtune.model.importance import NetworkValues, column_importance
 from gbmtune.model.metrics import Metric
+from gbmtune.model.model import Model
 from gbmtune.model.training import Fit, fit
 from gbmtune.options import GBMOptions
+from gbmtune.tuning.blend import Blender
 from gbmtune.tuning.policy import PruningThreshold
 from gbmtune.tuning.records import Trial, TrialFit, TrialResult, TrialState
 
-_LEAST_SHUFFLED_ROWS, _LEAST_OF_A_CLASS = 10_000, 200
+_LEAST_SHUFFLED_ROWS, _LEAST_OF_A_CLASS = 2**11, 100
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Objective:
     metric: Metric
     metric_options: dict[str, Any]  # the loss and its parameter, which the metric keeps whatever a trial fits
     importance_repeats: int
+    seed: int
+    network_values: dict[int, NetworkValues] = field(default_factory=dict)  # for importance, by the rows' number
 
     def fit(
         self, fold: Fold, options: GBMOptions, threads: int, check: Callable[..., None], work_limit: float | None = None
@@ -41,6 +46,15 @@ class Objective:
         check()
         scoring: dict[str, Any] = {"metric": self.metric.name, "metric_options": self.metric_options}
         return fit(fold, options, **scoring, threads=threads, callback=check, work_limit=work_limit)
+
+    def gains(self, model: Model, blend: Array, oof: Array) -> list[float]:
+        """What a trial adds to a blend on each fold that it has run. Both are given as out-of-fold raw scores."""
+        valids, gains, start = [fold.valid for fold in self.folds if fold.valid], [], 0
+        for valid in valids:
+            if (stop := start + len(valid)) <= oof.shape[1]:
+                gains.append(Blender(model, valid).gain(blend[:, start:stop], oof[:, start:stop]))
+            start = stop
+        return gains
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,7 @@ class Plan:
     work_limit: float  # for one fit
     budget_limit: float  # the same, as the time budget sets it
     thresholds: dict[int, PruningThreshold]  # by the number of folds done
+    blend: Array | None = None  # the starting blend's out-of-fold raw scores, where the trial is to add to it
 
 
 def run_trial(objective: Objective, plan: Plan, threads: int, stop: Event) -> TrialResult:
@@ -70,7 +85,7 @@ def run_trial(objective: Objective, plan: Plan, threads: int, stop: Event) -> Tr
 def warm_up(objective: Objective, options: GBMOptions) -> None:
     """Compile, or load from disk, all that a trial runs, before several threads ask for it at once."""
     plan = Plan(0, "default", {}, options.updated({"rounds": 1, "tree_depth": 1}), math.inf, math.inf, {})
-    run_trial(replace(objective, folds=objective.folds[:1], importance_repeats=1), plan, 1, Event())
+    run_trial(replace(objective, folds=objective.folds[:1], importance_repeats=1, network_values={}), plan, 1, Event())
 
 
 def failed_trial(plan: Plan, error: BaseException, started: float) -> TrialResult:
@@ -89,32 +104,42 @@ def failed_trial(plan: Plan, error: BaseException, started: float) -> TrialResul
 
 def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event, started: float) -> TrialResult:
     check = partial(raise_if_set, stop)
-    first = objective.fit(objective.folds[0], plan.options, threads, check, min(plan.work_limit, plan.budget_limit))
-    is_shortened = plan.budget_limit <= min(first.work, plan.work_limit)
-    options = _within_limit(plan.options, plan.budget_limit if is_shortened else plan.work_limit, first)
-    fits = [first]
+    options, limit = plan.options, min(plan.work_limit, plan.budget_limit)
+    if (
+        lacks_time := bool(options.network_share)
+        and network_work(len(objective.folds[0].train)) > 2 * plan.budget_limit
+    ):
+        options = replace(options, network_share=0.0)
+    first = objective.fit(objective.folds[0], options, threads, check, limit)
+    is_shortened = lacks_time or plan.budget_limit <= min(first.work, plan.work_limit)
+    options = _within_limit(options, limit if is_shortened else plan.work_limit, first)
+    fits, shift = [first], 0.0
     state: TrialState = "complete"
-    shift = 0.0
-    for fold in objective.folds[1:]:
+    while True:
+        fold_scores = _fold_scores(fits, objective.metric)
+        oof = np.concatenate([each.valid_raw for each in fits], axis=1)
+        gains = [] if plan.blend is None else objective.gains(first.model, plan.blend, oof)
+        if len(fits) == len(objective.folds):
+            break
         threshold = plan.thresholds.get(len(fits))
-        if threshold and objective.metric.loss(fmean(_fold_scores(fits, objective.metric))) > threshold.most_loss:
+        is_behind = threshold and objective.metric.loss(fmean(fold_scores)) > threshold.most_loss
+        if threshold and is_behind and fmean(gains or [0]) < threshold.least_gain:
             state, shift = "pruned", threshold.shift
             break
-        fits.append(objective.fit(fold, options, threads, check))
+        fits.append(objective.fit(objective.folds[len(fits)], options, threads, check))
 
-    fold_scores = _fold_scores(fits, objective.metric)
-    shuffled = column_importance(
-        first.model, _rows_to_shuffle(objective, first), objective.importance_repeats, options.seed, threads, check
-    )
-    oof = np.concatenate([each.valid_raw for each in fits], axis=1)
+    rows, repeats = _rows_to_shuffle(objective, first), objective.importance_repeats
+    known = objective.network_values.setdefault(len(rows), {})
+    shuffled = column_importance(first.model, rows, repeats, objective.seed, threads, check, known)
     details = TrialFit(first.model, shuffled, oof)
     trial = Trial(
         plan.number,
         state,
-        plan.changes,
+        plan.changes | ({"network_share": 0.0} if lacks_time else {}),
         rounds=options.rounds,
         score=fmean(fold_scores) + shift,
         fold_scores=fold_scores,
+        fold_gains=gains,
         best_rounds=[each.model.history.best_round for each in fits],
         work=float(first.work),
         started=started,
@@ -132,7 +157,8 @@ def _rows_to_shuffle(objective: Objective, first: Fit) -> Dataset:
     assert valid is not None
     # A tree runs again for each column that it reads, at about one unit of work a row.
     runs = objective.importance_repeats * np.minimum(np.diff(forest.starts), len(valid.schema.inputs)).sum()
-    most = max(_LEAST_SHUFFLED_ROWS, int(first.work / 2 / max(1, runs)))
+    # A power of two, so that many trials shuffle the same rows and share the network's values on them.
+    most = max(_LEAST_SHUFFLED_ROWS, 1 << int(first.work / 2 / max(1, runs)).bit_length() >> 1)
     if valid.target.labels:
         most = max(most, _LEAST_OF_A_CLASS * len(valid.y) // np.unique_counts(valid.y).counts.min())
     return valid if len(valid.y) <= most else valid.take(sample_rows(len(valid), most))

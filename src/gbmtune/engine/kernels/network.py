@@ -2,7 +2,7 @@
 
 A row is a few (token, amount) pairs, and the first layer adds up amount * the token's embedding. The weights are one
 matrix [rows, WIDTH]: a row for each output, then a bias and WIDTH rows for each dense layer, then the embeddings. A
-whole layer is one vector and every sum has a fixed order, so a row's score depends on neither its batch nor the threads.
+layer is one vector and every sum has a fixed order, so a row's score depends on neither its batch nor the threads.
 """
 
 import math
@@ -51,7 +51,7 @@ def tokenize_number(
         value = values[row]
         is_known = value == value
         value = min(max(value, knots[0]), knots[len(scores) - 1]) if is_known else knots[0]
-        below = max(0, np.int64(count_true(value > load(knots, 0, KNOTS))) - 1)
+        below: Any = max(0, np.int64(count_true(value > load(knots, 0, KNOTS))) - 1)
         above = (value / 2 - knots[below] / 2) / max(knots[below + 1] / 2 - knots[below] / 2, 1e-300)
         score = scores[below] + above * (scores[below + 1] - scores[below])
         tokens.ids[row, at], tokens.amounts[row, at] = (first, weight * score) if is_known else (first + 1, weight)

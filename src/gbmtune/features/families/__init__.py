@@ -6,16 +6,13 @@ from gbmtune.features.families.crosses import Cross
 from gbmtune.features.families.grids import Grid
 from gbmtune.features.families.network import Network
 from gbmtune.features.families.pairs import Pair
-from gbmtune.features.families.relatives import Relative
 
 # By the option that says how many features of the family to add. Categories always get their lookups.
 OPTIONAL: dict[str, type[DerivedFeature]] = {
     "pair_features": Pair,
     "grid_features": Grid,
     "cross_features": Cross,
-    "relative_features": Relative,
 }
+_OTHERS: list[type[DerivedFeature]] = [Lookup, Network]
 # By the name under which a model file stores them.
-FAMILIES: dict[str, type[DerivedFeature]] = {"Lookup": Lookup, "Network": Network} | {
-    each.__name__: each for each in OPTIONAL.values()
-}
+FAMILIES = {family.__name__: family for family in [*OPTIONAL.values(), *_OTHERS]}

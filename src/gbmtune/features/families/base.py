@@ -1,7 +1,10 @@
 """What every feature family provides."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from gbmtune.arrays import Array
@@ -31,6 +34,12 @@ class DerivedFeature(ABC):
     @abstractmethod
     def describe(self, names: list[str]) -> str:
         """The feature in words, given the name of each of `inputs`."""
+
+    @cached_property
+    def identity(self) -> bytes:
+        """Equal for equal features, such as those that the members of a blend have in common."""
+        content = json.dumps(self.to_dict(), default=lambda array: hashlib.sha256(array.tobytes()).hexdigest())
+        return hashlib.sha256(content.encode()).digest()
 
     def to_dict(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **{field.name: getattr(self, field.name) for field in fields(self)}}

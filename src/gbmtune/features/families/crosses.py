@@ -31,14 +31,14 @@ class Cross(DerivedFeature):
     def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
         """Sets of columns are drawn by importance, and those whose cells best predict a pilot's residuals are kept."""
         data, random, found = rows.data, np.random.default_rng(0), []
-        # A row's mean comes from the rows before it in a random order, or in time. Means from all other parts of the
-        # table would let trees work out the part, and from that the row's target.
         for inputs, output in _promising_sets(rows, _CANDIDATES * count, random):
             cells, codes = np.unique(_hashes(map(data.column, inputs)), return_inverse=True)
             if len(cells) > min(_MOST_CELLS, _MOST_CELLS_PER_ROW * len(data)):
                 continue
             weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
             signal = rows.signals[output] - np.average(rows.signals[output], weights=weights)
+            # A row's mean comes from the rows before it, in time or in a random order. Means from all other parts of
+            # the table would let trees work out the row's part, and from that its target.
             turns = random.permutation(len(data))[data.units()] if data.order is None else data.order
             sums, sizes, same_turn = _earlier_sums(codes, turns, signal * weights, weights)
             totals = np.bincount(codes, weights)
@@ -77,7 +77,7 @@ def _promising_sets(rows: TrainingRows, tries: int, random: np.random.Generator)
     chances, columns = rows.gains[useful] ** 0.3, {index: rows.data.column(index)[rows.sample] for index in useful}
     promise = {}
     for attempt in range(tries):
-        drawn = random.choice(useful, min(len(useful), random.integers(2, 4)), False, chances / chances.sum())
+        drawn = random.choice(useful, min(len(useful), int(random.integers(2, 4))), False, chances / chances.sum())
         inputs, output = tuple(sorted(drawn.tolist())), attempt % len(rows.signals)
         cells = (_hashes(columns[index] for index in inputs) % np.uint32(8 * len(rows.sample) + 1)).astype(np.intp)
         residuals = rows.residuals[output][rows.sample]

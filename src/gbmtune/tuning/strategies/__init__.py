@@ -1,12 +1,11 @@
 """The search strategies. A new one is a file here, and an entry in `strategies_for`."""
 
-from gbmtune.config.settings import Config
-from gbmtune.model.metrics import Metric
+from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.strategies.base import Strategy
 from gbmtune.tuning.strategies.starting_points import StartingPoints
 from gbmtune.tuning.strategies.tpe import TPE
 
 
-def strategies_for(config: Config, metric: Metric) -> list[Strategy]:
+def strategies_for(problem: Problem) -> list[Strategy]:
     """The search asks the first strategy that is not done, and tells every strategy of every trial."""
-    return [StartingPoints(config), TPE(config, metric)]
+    return [StartingPoints(problem), TPE(problem)]

@@ -2,15 +2,14 @@
 
 from collections import deque
 
-from gbmtune.config.settings import Config
+from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial
 from gbmtune.tuning.strategies.base import Proposal, Strategy
 
 
 class StartingPoints(Strategy):
-    def __init__(self, config: Config) -> None:
-        default = [Proposal("default", {})] * config.search.default_first
-        self._waiting = deque(default + [Proposal("start", changes) for changes in config.search.starts])
+    def __init__(self, problem: Problem) -> None:
+        self._waiting = deque(Proposal(*start) for start in problem.starts)
 
     def ask(self, number: int, recorded: Trial | None) -> Proposal:
         return self._waiting.popleft()

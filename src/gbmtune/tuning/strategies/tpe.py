@@ -1,19 +1,20 @@
 """Optuna's tree-structured Parzen estimator, in a study that lives in memory."""
 
+from statistics import fmean
+
 import numpy as np
 
-from gbmtune.config.settings import Config
-from gbmtune.model.metrics import Metric
 from gbmtune.tuning.policy import sampler_value
+from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial
 from gbmtune.tuning.space import distributions, frozen_trial, new_study, optuna
 from gbmtune.tuning.strategies.base import Proposal, Strategy
 
 
 class TPE(Strategy):
-    def __init__(self, config: Config, metric: Metric) -> None:
-        self._config, self._metric = config, metric
-        self._space, self._study = distributions(config), new_study()
+    def __init__(self, problem: Problem) -> None:
+        self._config, self._metric = problem.config, problem.metric
+        self._space, self._study = distributions(self._config), new_study()
         self._running: dict[int, optuna.Trial] = {}
 
     def ask(self, number: int, recorded: Trial | None) -> Proposal:
@@ -31,7 +32,8 @@ class TPE(Strategy):
             if drawn:
                 self._study.tell(drawn, state=optuna.trial.TrialState.FAIL)
             return
-        value = sampler_value(self._metric.loss(trial.score), trial.work, self._config.search.cost)
+        loss = 1 - fmean(trial.fold_gains) if trial.fold_gains else self._metric.loss(trial.score)
+        value = sampler_value(loss, trial.work, self._config.search.cost)
         if drawn:
             self._study.tell(drawn, value)
         elif frozen := frozen_trial(trial, value, self._config, self._space):

@@ -1,0 +1,68 @@
+# The candidates for the default config's starting points, as changes to its `search.base`.
+# The first is the default options, the next seven are 0.2.0's starting points, and the rest are Sobol draws.
+- {rounds: 300, tree_depth: 3, max_leaves: 4096, learning_rate: 0.05, early_stopping_rounds: 25, l2: 0.0, thinning: 0}
+- {max_leaves: 80, min_samples: 4, row_sample: 0.95, column_sample: 0.5, random_thresholds: true, pair_features: 20}
+- {max_leaves: 128, min_samples: 2, row_sample: 0.9, column_sample: 0.25}
+- {max_leaves: 64, min_samples: 4, row_sample: 0.8, column_sample: 0.6, random_thresholds: true, l2: 0.05}
+- {max_leaves: 48, min_samples: 20, row_sample: 0.9, column_sample: 0.5, grid_features: 8, l2: 0.01}
+- {max_leaves: 12, min_samples: 8, row_sample: 0.85, column_sample: 0.6, pair_features: 20, grid_features: 8}
+- {max_leaves: 10, min_samples: 8, row_sample: 0.6, column_sample: 0.4, random_thresholds: true, pair_features: 20}
+- {max_leaves: 6, min_samples: 2, row_sample: 0.95, column_sample: 0.35, learning_rate: 0.08}
+- {max_leaves: 48, network_share: 0.6, column_sample: 0.76, min_samples: 4, l2: 0.03, row_sample: 0.98, learning_rate: 0.06}
+- {max_leaves: 12, network_share: 0.3, pair_features: 20, grid_features: 8, random_thresholds: true, column_sample: 0.2, min_samples: 25, l2: 2.0, row_sample: 0.58, learning_rate: 0.04}
+- {max_leaves: 118, cross_features: 24, pair_features: 60, random_thresholds: true, column_sample: 0.43, min_samples: 2, l2: 0.5, row_sample: 0.81, learning_rate: 0.08}
+- {max_leaves: 77, network_share: 1, cross_features: 24, pair_features: 60, column_sample: 0.15, min_samples: 8, l2: 2.0, row_sample: 0.7, learning_rate: 0.09}
+- {max_leaves: 28, network_share: 0.3, random_thresholds: true, column_sample: 0.27, min_samples: 35, l2: 7.0, row_sample: 0.64, learning_rate: 0.07}
+- {max_leaves: 32, network_share: 1, cross_features: 24, column_sample: 0.13, min_samples: 10, l2: 0.7, row_sample: 0.62, learning_rate: 0.06}
+- {max_leaves: 21, pair_features: 60, random_thresholds: true, column_sample: 0.32, min_samples: 2, l2: 20.0, row_sample: 0.93, learning_rate: 0.04}
+- {max_leaves: 5, network_share: 0.6, cross_features: 24, grid_features: 8, column_sample: 0.49, min_samples: 7, l2: 1.0, row_sample: 0.88, learning_rate: 0.03}
+- {max_leaves: 5, network_share: 0.6, cross_features: 24, grid_features: 8, random_thresholds: true, column_sample: 0.17, min_samples: 22, l2: 0.2, row_sample: 0.77, learning_rate: 0.04}
+- {max_leaves: 8, network_share: 1, pair_features: 60, grid_features: 8, column_sample: 0.11, min_samples: 13, l2: 0.08, row_sample: 0.6, learning_rate: 0.05}
+- {max_leaves: 45, network_share: 1, pair_features: 20, grid_features: 8, random_thresholds: true, column_sample: 0.11, min_samples: 1, l2: 0.1, row_sample: 0.97, learning_rate: 0.09}
+- {max_leaves: 4, network_share: 0.6, pair_features: 60, random_thresholds: true, column_sample: 0.65, min_samples: 45, l2: 6.0, row_sample: 0.76, learning_rate: 0.05}
+- {max_leaves: 127, network_share: 0.6, cross_features: 24, grid_features: 8, column_sample: 0.18, min_samples: 6, l2: 0.4, row_sample: 0.79, learning_rate: 0.07}
+- {max_leaves: 72, network_share: 0.6, cross_features: 24, random_thresholds: true, column_sample: 0.51, min_samples: 19, l2: 1.0, row_sample: 0.68, learning_rate: 0.06}
+- {max_leaves: 30, pair_features: 20, grid_features: 8, column_sample: 0.3, min_samples: 12, l2: 30.0, row_sample: 0.63, learning_rate: 0.08}
+- {max_leaves: 14, network_share: 0.3, column_sample: 0.25, min_samples: 3, l2: 10.0, row_sample: 0.9, learning_rate: 0.04}
+- {max_leaves: 8, network_share: 1, cross_features: 24, pair_features: 20, random_thresholds: true, column_sample: 0.17, min_samples: 2, l2: 4.0, row_sample: 0.84, learning_rate: 0.05}
+- {max_leaves: 90, grid_features: 8, column_sample: 0.33, min_samples: 17, l2: 0.1, row_sample: 0.72, learning_rate: 0.07}
+- {max_leaves: 3, cross_features: 24, pair_features: 20, column_sample: 0.48, min_samples: 8, l2: 0.8, row_sample: 0.72, learning_rate: 0.04}
+- {max_leaves: 13, network_share: 0.6, random_thresholds: true, column_sample: 0.71, min_samples: 32, l2: 0.05, row_sample: 0.56, learning_rate: 0.03}
+- {max_leaves: 57, network_share: 1, cross_features: 24, pair_features: 20, grid_features: 8, random_thresholds: true, column_sample: 0.26, min_samples: 11, l2: 0.04, row_sample: 0.86, learning_rate: 0.04}
+- {max_leaves: 100, network_share: 0.3, grid_features: 8, column_sample: 0.16, min_samples: 49, l2: 0.4, row_sample: 0.9, learning_rate: 0.05}
+- {max_leaves: 92, network_share: 0.6, random_thresholds: true, column_sample: 0.46, min_samples: 3, l2: 3.0, row_sample: 0.57, learning_rate: 0.04}
+- {max_leaves: 15, network_share: 1, random_thresholds: true, column_sample: 0.21, min_samples: 12, l2: 0.4, row_sample: 0.81, learning_rate: 0.08}
+- {max_leaves: 23, cross_features: 24, pair_features: 20, grid_features: 8, column_sample: 0.73, min_samples: 2, l2: 6.0, row_sample: 0.75, learning_rate: 0.03}
+- {max_leaves: 31, network_share: 0.6, pair_features: 60, grid_features: 8, random_thresholds: true, column_sample: 0.41, min_samples: 4, l2: 0.9, row_sample: 0.77, learning_rate: 0.04}
+- {max_leaves: 18, network_share: 0.3, cross_features: 24, column_sample: 0.1, min_samples: 31, l2: 10.0, row_sample: 0.79, learning_rate: 0.09}
+- {max_leaves: 6, network_share: 1, pair_features: 20, random_thresholds: true, column_sample: 0.19, min_samples: 19, l2: 1.0, row_sample: 0.95, learning_rate: 0.07}
+- {max_leaves: 41, pair_features: 20, random_thresholds: true, column_sample: 0.3, min_samples: 1, l2: 20.0, row_sample: 0.96, learning_rate: 0.04}
+- {max_leaves: 8, network_share: 1, random_thresholds: true, column_sample: 0.13, min_samples: 53, l2: 2.0, row_sample: 0.9, learning_rate: 0.06}
+- {max_leaves: 19, network_share: 0.4, cross_features: 16, pair_features: 60, grid_features: 8, column_sample: 0.22, min_samples: 8, l2: 7.0, row_sample: 0.86, learning_rate: 0.08}
+- {max_leaves: 144, network_share: 0.7, random_thresholds: true, column_sample: 0.55, min_samples: 5, l2: 10.0, row_sample: 1.0, learning_rate: 0.04}
+- {max_leaves: 97, network_share: 0.4, column_sample: 0.28, min_samples: 15, l2: 1.0, row_sample: 0.89, learning_rate: 0.05}
+- {max_leaves: 12, network_share: 0.7, cross_features: 16, pair_features: 60, random_thresholds: true, column_sample: 0.7, min_samples: 3, l2: 40.0, row_sample: 0.97, learning_rate: 0.07}
+- {max_leaves: 6, grid_features: 8, column_sample: 0.37, min_samples: 2, l2: 20.0, row_sample: 0.94, learning_rate: 0.05}
+- {max_leaves: 27, network_share: 1, cross_features: 16, pair_features: 20, random_thresholds: true, column_sample: 0.15, min_samples: 28, l2: 4.0, row_sample: 0.92, learning_rate: 0.04}
+- {max_leaves: 34, network_share: 0.4, pair_features: 60, column_sample: 0.23, min_samples: 21, l2: 8.0, row_sample: 0.91, learning_rate: 0.04}
+- {max_leaves: 4, network_share: 0.7, cross_features: 16, random_thresholds: true, column_sample: 0.58, min_samples: 4, l2: 5.0, row_sample: 0.93, learning_rate: 0.06}
+- {max_leaves: 16, pair_features: 20, column_sample: 0.43, min_samples: 2, l2: 2.0, row_sample: 0.97, learning_rate: 0.08}
+- {max_leaves: 78, network_share: 1, random_thresholds: true, column_sample: 0.19, min_samples: 24, l2: 30.0, row_sample: 0.88, learning_rate: 0.05}
+- {max_leaves: 114, cross_features: 16, random_thresholds: true, column_sample: 0.35, min_samples: 1, l2: 3.0, row_sample: 0.99, learning_rate: 0.05}
+- {max_leaves: 24, network_share: 1, pair_features: 20, grid_features: 8, random_thresholds: true, column_sample: 0.15, min_samples: 46, l2: 10.0, row_sample: 0.85, learning_rate: 0.07}
+- {max_leaves: 7, network_share: 0.4, column_sample: 0.19, min_samples: 11, l2: 60.0, row_sample: 0.89, learning_rate: 0.06}
+- {max_leaves: 51, network_share: 0.7, pair_features: 60, random_thresholds: true, column_sample: 0.47, min_samples: 8, l2: 2.0, row_sample: 0.95, learning_rate: 0.04}
+- {max_leaves: 59, network_share: 0.4, cross_features: 16, grid_features: 8, random_thresholds: true, column_sample: 0.2, min_samples: 4, l2: 40.0, row_sample: 0.95, learning_rate: 0.05}
+- {max_leaves: 7, network_share: 0.7, pair_features: 20, random_thresholds: true, column_sample: 0.48, min_samples: 18, l2: 1.0, row_sample: 0.89, learning_rate: 0.07}
+- {max_leaves: 20, random_thresholds: true, column_sample: 0.34, min_samples: 26, l2: 4.0, row_sample: 0.85, learning_rate: 0.05}
+- {max_leaves: 107, network_share: 1, pair_features: 60, column_sample: 0.14, min_samples: 2, l2: 20.0, row_sample: 0.98, learning_rate: 0.04}
+- {max_leaves: 69, pair_features: 60, random_thresholds: true, column_sample: 0.42, min_samples: 38, l2: 2.0, row_sample: 0.87, learning_rate: 0.04}
+- {max_leaves: 14, network_share: 1, cross_features: 16, column_sample: 0.17, min_samples: 1, l2: 20.0, row_sample: 0.97, learning_rate: 0.06}
+- {max_leaves: 5, network_share: 0.4, pair_features: 20, random_thresholds: true, column_sample: 0.26, min_samples: 6, l2: 10.0, row_sample: 0.93, learning_rate: 0.07}
+- {max_leaves: 40, network_share: 0.7, column_sample: 0.6, min_samples: 12, l2: 7.0, row_sample: 0.92, learning_rate: 0.04}
+- {max_leaves: 32, random_thresholds: true, column_sample: 0.4, min_samples: 49, l2: 20.0, row_sample: 0.92, learning_rate: 0.05}
+- {max_leaves: 6, network_share: 1, pair_features: 60, column_sample: 0.16, min_samples: 2, l2: 3.0, row_sample: 0.94, learning_rate: 0.07}
+- {max_leaves: 11, network_share: 0.4, random_thresholds: true, column_sample: 0.27, min_samples: 5, l2: 1.0, row_sample: 0.98, learning_rate: 0.06}
+- {max_leaves: 89, network_share: 0.7, cross_features: 16, pair_features: 20, grid_features: 8, column_sample: 0.63, min_samples: 9, l2: 50.0, row_sample: 0.88, learning_rate: 0.04}
+- {max_leaves: 133, network_share: 0.4, cross_features: 16, pair_features: 20, random_thresholds: true, column_sample: 0.22, min_samples: 3, l2: 5.0, row_sample: 0.99, learning_rate: 0.04}
+- {max_leaves: 16, network_share: 0.7, random_thresholds: true, column_sample: 0.51, min_samples: 14, l2: 9.0, row_sample: 0.86, learning_rate: 0.06}
