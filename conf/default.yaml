@@ -25,41 +25,46 @@ search:
     early_stopping_rounds: 40
     l2: 1.0
     thinning: 0.5
-  starts:                 # the next trials: strong and unlike each other; never pruned
-    - {max_leaves: 80, min_samples: 4, row_sample: 0.95, column_sample: 0.5, random_thresholds: true, pair_features: 20}
-    - {max_leaves: 128, min_samples: 2, row_sample: 0.9, column_sample: 0.25}
-    - {max_leaves: 64, min_samples: 4, row_sample: 0.8, column_sample: 0.6, random_thresholds: true, l2: 0.05}
-    - {max_leaves: 48, min_samples: 20, row_sample: 0.9, column_sample: 0.5, grid_features: 8, l2: 0.01}
-    - {max_leaves: 12, min_samples: 8, row_sample: 0.85, column_sample: 0.6, pair_features: 20, grid_features: 8}
-    - {max_leaves: 10, min_samples: 8, row_sample: 0.6, column_sample: 0.4, random_thresholds: true, pair_features: 20}
+  starts:                 # the next trials, never pruned; `python -m experiments.benchmark portfolio` learns them
+    - {max_leaves: 144, network_share: 0.7, random_thresholds: true, column_sample: 0.55, min_samples: 5, l2: 10.0, row_sample: 1.0, learning_rate: 0.04}
+    - {max_leaves: 12, network_share: 0.7, cross_features: 16, pair_features: 60, random_thresholds: true, column_sample: 0.7, min_samples: 3, l2: 40.0, row_sample: 0.97, learning_rate: 0.07}
+    - {max_leaves: 118, cross_features: 24, pair_features: 60, random_thresholds: true, column_sample: 0.43, min_samples: 2, l2: 0.5, row_sample: 0.81, learning_rate: 0.08}
+    - {max_leaves: 41, pair_features: 20, random_thresholds: true, column_sample: 0.3, min_samples: 1, l2: 20.0, row_sample: 0.96, learning_rate: 0.04}
+    - {max_leaves: 57, network_share: 1, cross_features: 24, pair_features: 20, grid_features: 8, random_thresholds: true, column_sample: 0.26, min_samples: 11, l2: 0.04, row_sample: 0.86, learning_rate: 0.04}
     - {max_leaves: 6, min_samples: 2, row_sample: 0.95, column_sample: 0.35, learning_rate: 0.08}
+    - {max_leaves: 5, network_share: 0.4, pair_features: 20, random_thresholds: true, column_sample: 0.26, min_samples: 6, l2: 10.0, row_sample: 0.93, learning_rate: 0.07}
+    - {max_leaves: 12, network_share: 0.3, pair_features: 20, grid_features: 8, random_thresholds: true, column_sample: 0.2, min_samples: 25, l2: 2.0, row_sample: 0.58, learning_rate: 0.04}
+    - {max_leaves: 72, network_share: 0.6, cross_features: 24, random_thresholds: true, column_sample: 0.51, min_samples: 19, l2: 1.0, row_sample: 0.68, learning_rate: 0.06}
   space:                  # what the sampler then draws from
-    tree_depth: {low: 2, high: 16, log: true}
-    learning_rate: {low: 0.03, high: 0.3, log: true}
-    row_sample: {low: 0.5, high: 1.0}
-    early_stopping_rounds: {low: 10, high: 60}
-    max_leaves: {low: 4, high: 200, log: true}
+    tree_depth: {low: 3, high: 16, log: true}
+    learning_rate: {low: 0.03, high: 0.2, log: true}
+    row_sample: {low: 0.6, high: 1.0}
+    early_stopping_rounds: {low: 15, high: 60}
+    max_leaves: {low: 4, high: 256, log: true}
     min_samples: {low: 1, high: 64, log: true}
-    column_sample: {low: 0.15, high: 1.0}
-    l2: {low: 0.01, high: 30.0, log: true}
+    column_sample: {low: 0.1, high: 0.9, log: true}
+    l2: {low: 0.05, high: 60.0, log: true}
     random_thresholds: [false, true]
-    pair_features: [0, 20]
+    pair_features: [0, 20, 60]
     grid_features: [0, 8]
+    cross_features: [0, 24]
+    network_share: [0.0, 0.4, 0.7, 1.0]
+  reward: blend           # a sampled trial is judged by what it adds to the starting points' blend; or by its score
   random_trials: 6        # the sampler draws at random until it has seen this many results
   lag: 8                  # a trial sees the trials at least this far before it, so this many can run at once
   cost:                   # work is counted, not timed; a unit is about a nanosecond of one core
-    weight: 0.003         # twice the work must buy this share of the loss; 0 ignores cost
+    weight: 0.0005        # twice the work must buy this share of the loss; 0 ignores cost
     free_work: 2.0e+7     # one fit gains little by being cheaper than this
   work_limit:             # for one fit; null sets none
     least: 1.2e+8
-    per_cell: 300         # for each training row, feature and output
-    start_factor: 6       # starting points may use this many times more
+    per_cell: 400         # for each training row, feature and output
+    start_factor: 3       # starting points may use this many times more
   pruning:                # null runs every fold of every trial
-    keep: [0.08, 0.4, 0.6]  # the share of trials that goes on after fold 1, after fold 2, and after each later one
+    keep: [0.2, 0.5, 0.8]   # the share of trials that goes on after fold 1, after fold 2, and after each later one
     after: 3              # how many earlier trials must have run that fold
-  candidates: 6           # the best trials that may enter the blend, beside the starting points
+  candidates: 6           # so many of the best trials, and of those that add most, may join the starting points in the blend
 
 final:
   refit: true
-  blend: 6                # the most trials in the final model
+  blend: 8                # the most trials in the final model
   reserve_seconds: 3      # the part of a time budget that is kept for scoring, registering and the report

@@ -9,6 +9,7 @@ import timeit
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import KFold, StratifiedKFold

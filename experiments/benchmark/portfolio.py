@@ -6,7 +6,7 @@ The splits are not those of the arena benchmark, and the choice is judged with e
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,10 +17,9 @@ from experiments.benchmark.arena import outer_splits, study_settings
 from experiments.benchmark.cases import catalogue
 from gbmtune import Config
 from gbmtune.arrays import Array
-from gbmtune.config.settings import TableKind
 from gbmtune.features.fold import Fold
 from gbmtune.model.model import Model
-from gbmtune.tuning.policy import table_kind, work_limit
+from gbmtune.tuning.policy import work_limit
 from gbmtune.tuning.problem import load_problem
 
 CANDIDATES = Path(__file__).with_name("candidates.yaml")
@@ -47,8 +46,9 @@ def _predictions(table: pl.DataFrame, test: pl.DataFrame, entry: dict[str, Any])
         oofs.append(predicted(model, np.hstack([fit.valid_raw for fit in fits]), problem.held_out.y))
         tests.append(predicted(model, model.raw_scores(problem.test.matrix), problem.test.y))
         works.append(fits[0].work)
+    kind = "regression" if entry["task"] == "regression" else "small" if len(table) < _FEW_ROWS else "large"
     labels = {"oof_y": problem.held_out.y, "test_y": problem.test.y, "task": entry["task"]}
-    return {"oof": oofs, "test": tests, "work": works, "kind": table_kind(problem.dataset), **labels}
+    return {"oof": oofs, "test": tests, "work": works, "kind": kind, **labels}
 
 
 def _cached(arena: Path, folder: Path) -> Iterator[dict[str, Any]]:
@@ -73,8 +73,8 @@ def _errors(predicted: Array, y: Array, task: str, smooth: bool) -> Array:
     return 1 - (ranks @ y - hits * (hits + 1) / 2) / hits / (len(y) - hits)
 
 
-def main(cache_folder: Path, arena: Path = Path("../shared/arena"), count: int = 11) -> None:
-    """Print the starting points for each kind of table, and their error on tables that did not choose them."""
+def main(cache_folder: Path, arena: Path = Path("../shared/arena"), count: int = 9, judge: bool = True) -> None:
+    """Print the starting points, and their error on tables that did not choose them."""
     tasks, candidates = list(_cached(arena, cache_folder)), yaml.safe_load(CANDIDATES.read_text())
     costs = np.mean([np.log2(task["work"] / np.median(task["work"])) for task in tasks], axis=0)
 
@@ -109,15 +109,10 @@ def main(cache_folder: Path, arena: Path = Path("../shared/arena"), count: int =
             chosen += (int(scores.argmin()),)
         return chosen
 
-    for kind in get_args(TableKind):
-        for index in learn(kind):
-            print(
-                "    -",
-                yaml.safe_dump(
-                    {"tables": kind} | candidates[index], default_flow_style=True, sort_keys=False, width=999
-                ),
-                end="",
-            )
+    for index in learn(None):
+        print("    -", yaml.safe_dump(candidates[index], default_flow_style=True, sort_keys=False, width=999), end="")
+    if not judge:
+        return
     print("Test error over that of all candidates' mean, after 1, 2, ... starting points:")
     portfolios = {
         "The starting points of 0.2.0": lambda task: tuple(range(1, 8)),

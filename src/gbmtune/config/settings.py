@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
 
@@ -17,7 +17,6 @@ from gbmtune.options import Count, GBMOptions, NonNegative, Positive, Share
 _MOST_FOLDS = 50
 Folds = Annotated[int, Field(ge=1, le=_MOST_FOLDS)]
 Changes = dict[str, Any]  # fields of GBMOptions, which checks them
-TableKind = Literal["regression", "small", "large"]  # a starting point may be for one kind; the last two have classes
 Origin = Literal["default", "start", "sampled"]  # a trial has the default options, a starting point's, or drawn ones
 
 
@@ -135,10 +134,15 @@ class Config(_Section):
         """Every setting, as JSON or YAML can hold it."""
         return self.model_dump(mode="json", fallback=str)
 
+    @property
+    def starts(self) -> list[tuple[Origin, Changes]]:
+        """The first trials."""
+        default: list[tuple[Origin, Changes]] = [("default", {})] if self.search.default_first else []
+        return default + [("start", changes) for changes in self.search.starts]
+
     def trial_options(self, changes: Changes, origin: Origin = "sampled") -> GBMOptions:
         """The options that the user has fixed win over all others."""
         base = {} if origin == "default" else self.search.base
-        changes = {name: value for name, value in changes.items() if name != "tables"}
         return GBMOptions(seed=self.seed).updated(base | changes | self.options)
 
     def extreme_options(self) -> list[GBMOptions]:
@@ -148,14 +152,12 @@ class Config(_Section):
             for name, values in self.search.space.items()
             for value in ((values.low, values.high) if isinstance(values, Range) else values)
         ]
-        default = [self.trial_options({}, "default")] * self.search.default_first
-        return default + [self.trial_options(changes) for changes in [{}, *self.search.starts, *ends]]
+        starts = [self.trial_options(changes, origin) for origin, changes in self.starts]
+        return starts + [self.trial_options(changes) for changes in [{}, *ends]]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.extreme_options()
-        if any(start.get("tables") not in (None, *get_args(TableKind)) for start in self.search.starts):
-            raise ValueError(f"A starting point's `tables` must be one of {', '.join(get_args(TableKind))}.")
         if self.final.blend > 1 and not self.final.refit:
             raise ValueError("A blend is made of refitted trials: set final.refit to true, or final.blend to 1.")
         return self

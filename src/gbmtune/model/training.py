@@ -9,6 +9,7 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset, dataset_for
 from gbmtune.data.inference import make_dataset
+from gbmtune.data.io.sources import is_column_name
 from gbmtune.data.names import listed
 from gbmtune.data.roles import Roles, Task
 from gbmtune.engine.boosting import Labels, fit_forest
@@ -52,7 +53,7 @@ def train(
     `valid` is a table with the same columns, or a tuple of rows, targets and, if wanted, weights.
     """
     options, threads = (options or GBMOptions()).updated(changes), thread_count(threads)
-    target, weight = (str(each) if isinstance(each, int) else each for each in (target, weight))  # pandas' 0, 1, ...
+    target, weight = (str(each) if is_column_name(each, rows) else each for each in (target, weight))
     named, weight_named = isinstance(target, str), isinstance(weight, str)
     roles = Roles(
         target=target if named else str(getattr(target, "name", None) or "target"),

@@ -1,6 +1,6 @@
 """What a search bought, in words for the summary and the report."""
 
-from collections import Counter
+from collections import defaultdict
 
 from gbmtune.model.model import Model
 from gbmtune.tuning.blend import Blender
@@ -37,7 +37,7 @@ def search_payoff(search: Search) -> str:
 
 def features_found(model: Model) -> list[str]:
     """The derived features that the model's trees gain most from. A category's plain encoding is no find."""
-    shares: Counter[str] = Counter()
+    shares: defaultdict[str, float] = defaultdict(float)
     for member in model.members:
         gains = member.forest.gains(len(member.features.inputs))
         derived = zip(member.features.derived, gains[len(member.features.plain) :] / (gains.sum() or 1), strict=True)
@@ -46,4 +46,6 @@ def features_found(model: Model) -> list[str]:
                 shares[feature.describe([model.schema.features[i].name for i in feature.inputs])] += (
                     member.weight * share
                 )
-    return [words for words, share in shares.most_common(_MOST_FEATURES) if share >= 0.005]
+    return [words for words in sorted(shares, key=lambda words: -shares[words]) if shares[words] >= 0.005][
+        :_MOST_FEATURES
+    ]

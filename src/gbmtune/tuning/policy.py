@@ -10,12 +10,9 @@ from statistics import fmean
 
 import numpy as np
 
-from gbmtune.config.settings import Cost, Pruning, TableKind, Validation, WorkLimit
-from gbmtune.data.dataset import Dataset
+from gbmtune.config.settings import Cost, Pruning, Validation, WorkLimit
 from gbmtune.model.metrics import Metric
 from gbmtune.tuning.records import Trial
-
-_SMALL_ROWS = 3500
 
 
 def fold_count(validation: Validation, rows: int) -> int:
@@ -23,10 +20,6 @@ def fold_count(validation: Validation, rows: int) -> int:
         return validation.folds
     steps = validation.folds_by_rows
     return steps[max((least for least in steps if least <= rows), default=min(steps))]
-
-
-def table_kind(data: Dataset) -> TableKind:
-    return "regression" if not data.target.labels else "small" if len(data) < _SMALL_ROWS else "large"
 
 
 def work_limit(limit: WorkLimit | None, cells: int, is_start: bool) -> float:

@@ -26,7 +26,7 @@ from gbmtune.features.fold import Fold
 from gbmtune.model.metrics import Metric
 from gbmtune.model.training import check_options, resolve_options, task_for
 from gbmtune.options import GBMOptions
-from gbmtune.tuning.policy import fold_count, table_kind
+from gbmtune.tuning.policy import fold_count
 from gbmtune.tuning.trial import Objective
 
 _MOST_CHARACTERS = 120
@@ -91,13 +91,6 @@ class Problem:
     def fold_rows(self) -> float:
         """The mean number of training rows in a fold."""
         return float(np.mean([len(fold.train) for fold in self.folds]))
-
-    @cached_property
-    def starts(self) -> list[tuple[Origin, Changes]]:
-        """The first trials, for a table of this kind."""
-        search, kind = self.config.search, table_kind(self.dataset)
-        default: list[tuple[Origin, Changes]] = [("default", {})] if search.default_first else []
-        return default + [("start", start) for start in search.starts if start.get("tables", kind) == kind]
 
     def options(self, changes: Changes, origin: Origin) -> GBMOptions:
         """A trial's options. Huber's default delta is the study's: left to each fit, it would differ between folds."""

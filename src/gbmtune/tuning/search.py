@@ -53,7 +53,7 @@ def outdated(trials: Iterable[Trial], problem: Problem) -> set[int]:
 
 def _seen(number: int, problem: Problem) -> int:
     """How many of the first trials this one is planned from, and waits for."""
-    search, starts = problem.config.search, len(problem.starts)
+    search, starts = problem.config.search, len(problem.config.starts)
     return max(number - search.lag + 1, starts if search.reward == "blend" and number >= starts else 0)
 
 
@@ -137,7 +137,7 @@ class Search:
         number = told = 0
         while len(self.trials) < self.total:
             while number < self.total and self.trials.keys() >= set(range(told, seen := _seen(number, problem))):
-                for earlier in range(told, seen) if number >= len(problem.starts) else ():
+                for earlier in range(told, seen) if number >= len(problem.config.starts) else ():
                     trial, told = self._with_gains(self.trials[earlier]), earlier + 1
                     for strategy in strategies:
                         strategy.tell(trial)

@@ -33,7 +33,7 @@ def distributions(config: Config) -> dict[str, BaseDistribution]:
 def frozen_trial(
     trial: Trial, value: float, config: Config, space: dict[str, BaseDistribution]
 ) -> optuna.trial.FrozenTrial | None:
-    """The trial at the nearest point of the space, or None if one of its options is not among the choices."""
+    """The trial at the nearest point of the space, or None if one of its options has no place there."""
     options, point = config.trial_options(trial.changes, trial.origin), {}
     for name, distribution in space.items():
         given = getattr(options, name)
@@ -41,9 +41,15 @@ def frozen_trial(
             point[name] = min(max(given, distribution.low), distribution.high)
         elif isinstance(distribution, CategoricalDistribution) and given in distribution.choices:
             point[name] = given
+        elif isinstance(distribution, CategoricalDistribution) and _are_numbers(given, *distribution.choices):
+            point[name] = min(distribution.choices, key=lambda choice: abs(choice - given))
         else:
             return None
     return optuna.trial.create_trial(params=point, distributions=space, value=value)
+
+
+def _are_numbers(*values: object) -> bool:
+    return all(isinstance(value, int | float) for value in values)
 
 
 def new_study() -> optuna.Study:

@@ -9,7 +9,7 @@ from gbmtune.tuning.strategies.base import Proposal, Strategy
 
 class StartingPoints(Strategy):
     def __init__(self, problem: Problem) -> None:
-        self._waiting = deque(Proposal(*start) for start in problem.starts)
+        self._waiting = deque(Proposal(*start) for start in problem.config.starts)
 
     def ask(self, number: int, recorded: Trial | None) -> Proposal:
         return self._waiting.popleft()
