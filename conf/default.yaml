@@ -56,9 +56,9 @@ search:
     weight: 0.0005        # twice the work must buy this share of the loss; 0 ignores cost
     free_work: 2.0e+7     # one fit gains little by being cheaper than this
   work_limit:             # for one fit; null sets none
-    least: 1.2e+8
-    per_cell: 400         # for each training row, feature and output
-    start_factor: 3       # starting points may use this many times more
+    least: 2.0e+8
+    per_cell: 600         # for each training row, feature and output
+    start_factor: 4       # starting points may use this many times more
   pruning:                # null runs every fold of every trial
     keep: [0.2, 0.5, 0.8]   # the share of trials that goes on after fold 1, after fold 2, and after each later one
     after: 3              # how many earlier trials must have run that fold

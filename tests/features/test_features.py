@@ -1,4 +1,4 @@
-"""Pair and grid features."""
+"""The feature families."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ import gbmtune
 from gbmtune import Model
 from gbmtune.data.inference import make_dataset
 from gbmtune.data.roles import Roles
-from gbmtune.features.families import Grid, Pair
+from gbmtune.features.families import Cross, Grid, Network, Pair
 from gbmtune.features.fold import Fold
 from gbmtune.features.pilot import TrainingRows
 from gbmtune.features.target_means import TargetMeans
@@ -18,7 +18,14 @@ from gbmtune.model.training import fit
 from tests.helpers import make_datasets
 
 pytestmark = pytest.mark.filterwarnings("error")
-BOTH = {"pair_features": 6, "grid_features": 4, "rounds": 120, "learning_rate": 0.15}
+ALL = {
+    "pair_features": 6,
+    "grid_features": 4,
+    "cross_features": 4,
+    "network_share": 0.3,
+    "rounds": 120,
+    "learning_rate": 0.15,
+}
 
 
 def deliveries(rows=6000, seed=0, pairs=1.0, grids=1.0):
@@ -41,13 +48,15 @@ def derived(model, kind):
 
 @pytest.fixture(scope="module")
 def model():
-    model = gbmtune.train(deliveries(), "y", **BOTH)
+    model = gbmtune.train(deliveries(), "y", **ALL)
     assert {"start", "end"} in derived(model, Pair)
     assert {"day", "depot"} in derived(model, Grid)
     return model
 
 
-@pytest.mark.parametrize(("option", "without"), [("pair_features", "grids"), ("grid_features", "pairs")])
+@pytest.mark.parametrize(
+    ("option", "without"), [("pair_features", "grids"), ("grid_features", "pairs"), ("cross_features", "pairs")]
+)
 def test_they_help_on_a_table_made_for_them(option, without):
     rows, valid = (deliveries(seed=seed, **{without: 0}) for seed in (0, 1))
     plain, helped = (gbmtune.train(rows, "y", valid=valid, **{option: count}).scores["rmse"] for count in (0, 6))
@@ -90,6 +99,52 @@ def test_a_level_that_only_held_out_rows_have_changes_no_fit():
     np.testing.assert_array_equal(shared.predict(others), gbmtune.train(rows, "y", pair_features=4).predict(others))
 
 
+def test_a_network_helps_where_the_target_is_smooth():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 6))
+    y = np.sin(X.sum(axis=1)) + 0.1 * random.normal(size=2000)
+    valid = {"valid": (X[1000:], y[1000:]), "tree_depth": 5}
+    plain, helped = (gbmtune.train(X[:1000], y[:1000], **valid, network_share=share) for share in (0, 1))
+    assert helped.scores["rmse"] < 0.6 * plain.scores["rmse"]
+    assert helped.scores["rmse"] == pytest.approx(np.sqrt(np.mean((helped.predict(X[1000:]) - y[1000:]) ** 2)))
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber", "poisson", "gamma"])
+def test_a_network_serves_every_loss_and_scale(loss):
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    y = np.exp(X.sum(axis=1) / 2)
+    small, huge = (gbmtune.train(X, y * unit, loss=loss, network_share=1, rounds=5) for unit in (1, 2.0**300))
+    assert np.abs(small.predict(X) / y - 1).mean() < 0.15  # five rounds alone would be far off
+    np.testing.assert_allclose(huge.predict(X), small.predict(X) * 2.0**300, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", [Cross, Network])
+@pytest.mark.parametrize("apart", ["rows", "groups", "order"])
+def test_a_training_row_is_never_told_its_own_target_or_group_or_future(family, apart):
+    """Noise that a row shares with its group, or with later rows of its cell, is all that there is to find."""
+    random, number = np.random.default_rng(0), np.arange(1200)
+    cell = {"rows": random.integers(0, 600, 1200), "groups": number // 10, "order": number // 10}[apart]
+    y = random.normal(size=1200)[number if apart == "rows" else cell]
+    data = make_dataset(np.column_stack([cell % 25, cell // 25]), Roles("y"), y)
+    data = replace(data, **({} if apart == "rows" else {apart: cell}))
+    feature, values = family.learn(TrainingRows.of(data, data.matrix, [0, 1], frozenset(), False, 1), 5)[0]
+    assert np.mean(np.ravel(values) * y) < 0.1
+    assert family is Network or np.mean(feature.compute(*data.matrix.T) * y) > 0.3
+
+
+def test_the_model_does_not_grow_with_a_table_of_unique_rows():
+    X = np.random.default_rng(0).normal(size=(12_000, 4))
+    few, many = (gbmtune.train(X[:rows], X[:rows].prod(axis=1), **ALL | {"rounds": 5}) for rows in (3000, 12_000))
+    assert not derived(many, Cross)
+    assert len(many.to_bytes()) < 1.5 * len(few.to_bytes())
+
+
+@pytest.mark.parametrize("damage", [{"weights": np.zeros((5, 64), np.float16)}, {"knots": [np.arange(99.0)] * 5}])
+def test_a_damaged_network_is_refused_before_a_kernel_reads_it(model, damage):
+    with pytest.raises(ValueError):
+        Network.from_dict(model.members[0].network.to_dict() | damage)
+
+
 def test_noise_gets_no_grid():
     rows = deliveries().with_columns(y=np.random.default_rng(5).normal(size=6000))
     assert derived(gbmtune.train(rows, "y", grid_features=8, rounds=1), Grid) == []
@@ -99,7 +154,7 @@ def test_noise_gets_no_grid():
 @pytest.mark.filterwarnings("ignore:.*predictions may be poor")
 def test_monotone_constraints_hold(column, direction):
     rows = deliveries()
-    model = gbmtune.train(rows, "y", monotone={column: direction}, **BOTH)
+    model = gbmtune.train(rows, "y", monotone={column: direction}, **ALL)
     assert derived(model, Pair)
     steps = np.linspace(rows[column].min(), rows[column].max(), 25)
     curves = np.array([model.predict(rows[:200].with_columns(pl.lit(step).alias(column))) for step in steps])
@@ -132,14 +187,14 @@ def test_importance_equals_the_naive_computation(model):
 
 
 def test_threads_change_nothing():
-    assert len({gbmtune.train(deliveries(), "y", threads=threads, **BOTH).to_bytes() for threads in (1, 2)}) == 1
+    assert len({gbmtune.train(deliveries(), "y", threads=threads, **ALL).to_bytes() for threads in (1, 2)}) == 1
 
 
 def test_float32_is_as_float64_with_infinities_and_huge_values():
     rows = deliveries(1000)
     X, y = rows["start", "end", "load", "day"].to_numpy().astype(np.float32), rows["y"].to_numpy()
     X[:4, 0] = np.inf, -np.inf, 3e38, -3e38
-    narrow, wide = (gbmtune.train(each, y, **BOTH).predict(each) for each in (X, X.astype(np.float64)))
+    narrow, wide = (gbmtune.train(each, y, **ALL).predict(each) for each in (X, X.astype(np.float64)))
     assert np.isfinite(narrow).all()
     np.testing.assert_array_equal(narrow, wide)
 

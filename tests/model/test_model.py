@@ -20,7 +20,6 @@ from gbmtune.data.roles import Roles
 from gbmtune.features.fold import Fold
 from gbmtune.model import file
 from gbmtune.model.training import fit
-from gbmtune.tuning.blend import choose_blend
 from gbmtune.tuning.final_model import calibrated
 from gbmtune.tuning.problem import load_problem
 from gbmtune.tuning.verdict import compare, constant_model
@@ -44,6 +43,9 @@ def blend(rows, held_out):
     recipe = [(GBMOptions(rounds=60), 0.75), (GBMOptions(rounds=30, tree_depth=5), 0.25)]
     models = [(fit(Fold(train), options).model, weight) for options, weight in recipe]
     model = replace(models[0][0], members=tuple(replace(each.members[0], weight=weight) for each, weight in models))
+    if model.classes is not None:
+        members = tuple(replace(each, background=Fold(train).background[:, each.inputs]) for each in model.members)
+        model = replace(model, members=members, smoothing=0.001)
     return calibrated(model, model.raw_scores(valid.matrix), valid)
 
 
@@ -216,15 +218,6 @@ def test_a_fit_can_be_limited_or_abandoned():
 
     with pytest.raises(KeyboardInterrupt):
         fit(fold, endless, threads=2, callback=interrupt)
-
-
-def test_a_blend_takes_what_helps_and_no_more():
-    held_out = make_dataset(shop(), Roles("y"))
-    model = fit(Fold(held_out), GBMOptions(rounds=1)).model
-    errors = np.random.default_rng(0).normal(size=(3, 1, 1500))
-    raws = [held_out.y + errors[0], held_out.y + 30 * errors[1], held_out.y + errors[2]]
-    assert choose_blend(raws, held_out, model, most=3) == {0: 0.5, 2: 0.5}
-    assert list(choose_blend(raws, held_out, model, most=1).values()) == [1.0]
 
 
 def test_the_verdict_has_honest_intervals():

@@ -37,7 +37,7 @@ def brute_force(model, rows, background):
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_with_every_family_on_they_are_the_shapley_values_of_the_users_columns(classes):
-    families = dict.fromkeys(OPTIONAL, 4) | {"pair_features": 20}
+    families = dict.fromkeys(OPTIONAL, 4) | {"pair_features": 20, "network_share": 0.5}
     model = gbmtune.train(table(3000, 0, classes), "y", rounds=100, learning_rate=0.1, tree_depth=4, **families)
     rows = table(25, 1, classes)
     explained = model.explain(rows)
