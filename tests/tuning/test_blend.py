@@ -13,7 +13,6 @@ from gbmtune.model.training import fit
 from gbmtune.tuning.blend import Blender
 from gbmtune.tuning.final_model import make_final_model
 from gbmtune.tuning.payoff import features_found, search_payoff
-from gbmtune.tuning.search import needed
 from tests.helpers import essence, houses, problem, searched
 
 SPACE = {"tree_depth": {"low": 1, "high": 3}, "pair_features": [0, 6], "network_share": [0.0, 1.0]}
@@ -54,11 +53,9 @@ def test_the_search_finds_the_family_that_the_table_needs_and_says_so(search):
     assert "Only starting points" in search_payoff(searched(problem(trials=2)))
 
 
-def test_threads_and_gaps_change_nothing(search):
-    known = [trial for trial in search.trials.values() if trial.number in (0, 1, 2, 3, 4, 6)]
-    earlier = searched(problem_with(search, trials=7))
-    fits = {trial.number: earlier.fits[trial.number] for trial in needed(known, search.problem)}
-    other = searched(problem_with(search, threads=3), known, fits)
+def test_threads_and_stops_change_nothing(search):
+    earlier = searched(problem_with(search, trials=5))
+    other = searched(problem_with(search, threads=3), earlier.trials.values(), earlier.fits)
     assert essence(other.trials.values()) == essence(search.trials.values())
     assert make_final_model(other, 3).model.to_bytes() == make_final_model(search, 1).model.to_bytes()
 

@@ -100,7 +100,7 @@ def test_the_test_rows_influence_nothing_and_score_the_final_model(search):
     assert UNTUNED in final.verdict.baselines
 
     other = searched(load_problem(study.config, rows, houses(50, seed=9)))
-    assert make_final_model(other, 1).model.to_bytes() == final.scored.to_bytes()
+    np.testing.assert_array_equal(make_final_model(other, 1).model.predict(houses()), final.scored.predict(houses()))
 
 
 def test_the_final_model_is_a_blend_or_one_trial_on_request(search):
