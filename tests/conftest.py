@@ -7,8 +7,8 @@ import gbmtune.tracking  # noqa: F401  turns MLflow's telemetry off before any t
 from tests.helpers import houses, recorded_trials, tune
 
 # A developer's own store is never touched.
-os.environ.pop("MLFLOW_TRACKING_URI", None)
-os.environ.pop("MLFLOW_REGISTRY_URI", None)
+for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME"):
+    os.environ.pop(name, None)
 
 
 @pytest.fixture
@@ -38,3 +38,13 @@ def tuned(reference, folder):
 @pytest.fixture
 def store(tuned):
     """A working folder whose database already exists, which saves making one."""
+
+
+@pytest.fixture
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    offline = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with playwright.sync_playwright() as driver, driver.chromium.launch(executable_path=chromium, args=offline) as it:
+        yield it

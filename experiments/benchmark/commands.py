@@ -51,7 +51,7 @@ def starting() -> None:
 def footprint(data: Path) -> None:
     """The default study of `california_housing`. One more trial makes the report again, here, where it can be timed."""
 
-    def timed_report(*arguments: Any) -> str | None:
+    def timed_report(*arguments: Any) -> bool:
         began, place = time.perf_counter(), write_report(*arguments)
         print(f"Its report: {time.perf_counter() - began:.1f} s")
         return place

@@ -52,6 +52,7 @@ def one_model(case: Case) -> Iterator[Race]:
     import mlflow
 
     from gbmtune.tracking import models, tags
+    from gbmtune.tracking.client import Client
 
     setup = Setup(DEPTH, THREADS, 20 if case.task == "multiclass" else 100)
 
@@ -83,7 +84,7 @@ def one_model(case: Case) -> Iterator[Race]:
     mlflow.set_tracking_uri(f"sqlite:///{Path.cwd()}/mlflow.db")
     client = mlflow.MlflowClient()
     with mlflow.start_run(experiment_id=client.create_experiment("own", (Path.cwd() / "mlruns").as_uri())) as run:
-        number = models.register(client, run.info, "own", model, {}, pl.from_pandas(few), {})
+        number = models.register(Client(client, False), run.info, "own", model, {}, pl.from_pandas(few), {})
         client.set_registered_model_alias("own", "best", number)
         client.set_registered_model_tag("own", tags.FINISHED, 0)
         logged = mlflow.lightgbm.log_model(booster, name="peer", pip_requirements=[], registered_model_name="peer")

@@ -1,8 +1,6 @@
-import json
 import re
 import subprocess
 import sys
-import urllib.request
 
 import polars as pl
 import pytest
@@ -11,7 +9,7 @@ from typer.testing import CliRunner
 import gbmtune
 from gbmtune.cli.main import COMMANDS, application
 from gbmtune.errors import InputError
-from tests.helpers import QUICK, command, free_port, houses, runs
+from tests.helpers import QUICK, command, houses, runs
 
 
 def invoke(*arguments):
@@ -99,19 +97,3 @@ def test_test_data_is_scored_and_joins_a_refit(store):
     errors = gbmtune.load_best().predict(test) - test["price"].to_numpy()
     assert runs()[0][0].data.metrics["test_mae"] == pytest.approx(abs(errors).mean())
     assert "500 rows" in invoke("refit").output
-
-
-def test_the_ui_serves_the_study_on_loopback_and_stops(tuned):
-    fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-    with command("ui", "--port", free_port()) as process:
-        try:
-            base, experiment = re.match(
-                r"(http://127\.0\.0\.1:\d+)/#/experiments/(\d+)/", process.stdout.readline()
-            ).groups()
-            found = json.load(fetch(f"{base}/api/2.0/mlflow/experiments/get?experiment_id={experiment}"))
-            assert found["experiment"]["name"] == "houses"
-            assert fetch(f"{base}/get-artifact?run_uuid={tuned.run_id}&path=curve.png").read(4) == b"\x89PNG"
-        finally:
-            process.terminate()
-    with pytest.raises(OSError):
-        fetch(base)

@@ -9,7 +9,7 @@ import gbmtune
 from gbmtune.cli.studies import studies
 from gbmtune.model import predictions
 from gbmtune.tracking.store import Store
-from tests.helpers import command, houses, tune
+from tests.helpers import command, houses, statuses, tune
 
 
 def test_studies_are_listed_with_their_data_state_and_scores(folder, capsys):
@@ -45,9 +45,9 @@ def test_studies_are_listed_with_their_data_state_and_scores(folder, capsys):
 
     with Store.current().open() as client:
         client.update_run(first.run_id, status="RUNNING")  # as a killed process leaves it
-    assert listed()[1][3] == "stopped"
     with Store.current().lock("houses"):
         assert listed()[1][3] == "running"
+    assert (listed()[0][3], statuses()) == ("stopped", {"FINISHED", "KILLED"})
 
     for number, depth in first.trials.select("number", "tree_depth").rows():
         assert gbmtune.load_best("houses", trial=number).options.tree_depth == depth

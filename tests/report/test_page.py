@@ -1,5 +1,6 @@
 """report.html from real studies."""
 
+import re
 import shlex
 from html.parser import HTMLParser
 from pathlib import Path
@@ -26,7 +27,8 @@ class Page(HTMLParser):
         with Store.current().open() as client:
             location = client.get_run(result.run_id).info.artifact_uri
         self.elements, self.pieces, self.blocks, self._block = [], [], {}, None
-        self.feed(Path(url2pathname(urlparse(location).path), "report.html").read_text(encoding="utf-8"))
+        self.path = Path(url2pathname(urlparse(location).path), "report.html")
+        self.feed(self.path.read_text(encoding="utf-8"))
         self.text = " ".join("".join(self.pieces).split())
 
     def handle_starttag(self, tag, attributes):
@@ -124,7 +126,7 @@ def test_a_classifier_without_test_rows_says_so(classes):
     labels = np.array([f"<i>{at}" for at in range(classes)])
     table = houses().with_columns(price=labels[houses()["price"].arg_sort().arg_sort().to_numpy() * classes // 400])
     report = Page(tune(table, trials=1, test_fraction=0, study=f"classes{classes}"))
-    for text in ("On the 400 out-of-fold rows. No test rows", "Confusion", "ROC", "Calibration", "<i>1"):
+    for text in ("On the 400 validation rows. No test rows", "Confusion", "ROC", "Calibration", "<i>1"):
         assert text in report.text
     assert "leaves out" not in report.text
 
@@ -153,3 +155,20 @@ def test_a_spent_time_budget_leaves_the_verdict_and_says_what_is_missing(monkeyp
     assert "the SHAP summary, to keep the time budget" in text
     assert "Test rmse" in text
     assert "Residuals" not in text
+
+
+def test_the_words_are_plain_and_the_page_fits_a_phone(browser):
+    table = houses().with_columns(price=pl.format("a long name {}", pl.col("price").rank("ordinal") * 3 // 401))
+    result = tune(table, trials=2, study="phone")
+    report, constant = Page(result), result.verdict.baselines["constant"].score
+    assert not re.search(r"\de-\d|starting point", report.text)
+    assert all(words in report.text for words in ("log_loss is how", "on this fold", "price = a long name 0"))
+    assert float(re.findall(r"to (\S+) better", report.text)[-1]) <= round(constant, 2)
+
+    phone = browser.new_page(viewport={"width": 390, "height": 800})
+    phone.goto(report.path.as_uri())
+    wide = (
+        "[document.documentElement, ...document.querySelectorAll('.scroll')].filter(e => e.scrollWidth > e.clientWidth)"
+    )
+    small = "[...document.querySelectorAll('main *')].filter(e => parseFloat(getComputedStyle(e).fontSize) < 11)"
+    assert phone.evaluate(f"[{wide}.length, {small}.length, document.images.length]") == [0, 0, 0]

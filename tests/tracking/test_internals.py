@@ -8,7 +8,7 @@ import mlflow.pyfunc
 import psutil
 
 from gbmtune.tracking import internals, tags
-from gbmtune.tracking.store import Store, download, upload
+from gbmtune.tracking.store import Store
 from tests.helpers import houses, runs
 
 
@@ -18,8 +18,8 @@ def test_sql_finds_the_study_and_the_model_that_mlflow_finds(tuned):
     assert not internals.has_study_key(database, "another")
     with Store.current().open() as client:
         best = client.get_model_version_by_alias("houses", "best")
-    name, version, folder = internals.version_folder(database, None, "best")
-    assert (name, str(version), folder.as_uri()) == (best.name, str(best.version), best.source)
+    name, version, location = internals.find_version(database, None, "best")
+    assert (name, str(version), location) == (best.name, str(best.version), best.source)
 
 
 def test_a_renamed_table_never_passes_for_a_new_study(tuned):
@@ -30,7 +30,7 @@ def test_a_renamed_table_never_passes_for_a_new_study(tuned):
 
 def test_a_move_leaves_no_old_path_in_any_table(reference, tuned):
     store = Store.current()
-    internals.relocate(store.database, store.artifacts)
+    internals.relocate(store.database, store.moves())
     old = (reference[0] / "mlruns" / store.file_name("houses")).as_uri()
     with closing(sqlite3.connect("mlflow.db")) as database:
         assert [line for line in database.iterdump() if old in line] == []
@@ -39,9 +39,9 @@ def test_a_move_leaves_no_old_path_in_any_table(reference, tuned):
 def test_uploads_arrive_and_no_connection_stays_open(tuned):
     with Store.current().open() as client:
         location = client.get_run(tuned.run_id).info.artifact_uri
-        upload(client, location, {"note.txt": b"kept"})
+        client.upload(location, {"note.txt": b"kept"})
         assert "note.txt" in [file.path for file in client.list_artifacts(tuned.run_id)]
-        assert download(client, location, "note.txt") == b"kept"
+        assert client.download(location, "note.txt") == b"kept"
         client.get_registered_model("houses")
     assert not [file for file in psutil.Process().open_files() if Path(file.path).parent == Path.cwd()]
 

@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -69,7 +70,8 @@ def run(*commands: Callable[..., None]) -> NoReturn:
 
 
 def _complain(line: str) -> None:
-    print(printable(line), file=sys.stderr)
+    with suppress(BrokenPipeError):
+        print(printable(line), file=sys.stderr)
 
 
 def _leave(status: int) -> NoReturn:

@@ -24,6 +24,7 @@ def tune(
     trials: Annotated[int | None, flag(f"The study's total; more extends it. Default: {_TRIALS}.", "N")] = None,
     time_budget: Annotated[float | None, flag("Finish the whole command within this time.", "SECONDS")] = None,
     study: Annotated[str | None, flag("The study's name. Default: FILE-TARGET.", "NAME")] = None,
+    experiment: Annotated[str | None, flag("MLflow's experiment. Default: the study's name.", "NAME")] = None,
     config: Annotated[str | None, flag("A YAML file, or a bundled one: default, basic, sine.", "FILE")] = None,
     drop: Annotated[list[str] | None, flag('Columns to leave out. Put "quotes" around a comma.', "A,B")] = None,
     kind: Annotated[list[str] | None, flag("Overrule a column's kind, as in zip=category.", "COLUMN=KIND")] = None,

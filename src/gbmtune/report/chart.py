@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from gbmtune.formatting import number
+from gbmtune.data.target import Target
+from gbmtune.formatting import number, printable
 
 SIDE = 1000  # of the square that paths are drawn in; the page stretches it
 Shape = Literal["line", "dashes", "dots", "points"]  # dots are small and faint, for a crowd
@@ -52,7 +53,7 @@ def _tick_labels(ticks: list[float], percent: bool) -> list[str]:
     unit, suffix = next((pair for pair in _SUFFIXES if step >= pair[0] / 2 and 1e4 <= largest < 1e13), (1.0, ""))
     if percent:
         unit, suffix = 0.01, "%"
-    return [f"{tick / unit:.12g}{suffix}" if abs(tick) > step / 1e6 else f"0{'%' * percent}" for tick in ticks]
+    return [f"{number(tick / unit, 12)}{suffix}" if abs(tick) > step / 1e6 else f"0{'%' * percent}" for tick in ticks]
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,10 @@ class Bars:
         title += f" (the leading {len(order)} of {len(names):,})" * (len(order) < len(names))
         return cls(title, caption, [names[at] for at in order], values, spreads, Axis("", low, high or 1, []))
 
+    def label(self, value: float) -> str:
+        """To the precision of the longest bar, so that a value too small to matter reads as 0."""
+        return brief(round(float(value), 3 - int(np.floor(np.log10(self.x.high - self.x.low)))) + 0.0)
+
 
 @dataclass(frozen=True)
 class Heat:
@@ -119,3 +124,8 @@ class Heat:
 
 def brief(value: float) -> str:
     return number(float(value), 3)
+
+
+def class_name(target: Target, index: int) -> str:
+    """With its column, since a label such as 1 says nothing alone."""
+    return f"{printable(target.name, 30)} = {printable(target.spellings[index], 30)}"

@@ -8,7 +8,7 @@ import numpy as np
 from gbmtune.arrays import sample_rows
 from gbmtune.data.columns import Column
 from gbmtune.model.model import Model
-from gbmtune.report.chart import Axis, Chart
+from gbmtune.report.chart import Axis, Chart, class_name
 
 _MOST_COLUMNS, _MOST_CLASSES, _MOST_LEVELS, _STEPS = 6, 4, 10, 24
 _FEWEST_ROWS, _MOST_ROWS, _MOST_GRID_ROWS = 16, 400, 5000
@@ -63,7 +63,7 @@ def dependence_charts(model: Model, found: Sequence[Dependence]) -> list[Chart]:
     shown = [_shown_outputs(model, each.means) for each in found]
     title = target.name if not target.labels else "probability"
     if target.positive is not None:
-        title = f"probability of {target.spellings[target.positive]}"
+        title = f"probability of {class_name(target, target.positive)}"
     means = [each.means[:, outputs] for each, outputs in zip(found, shown, strict=True)]
     up, across = (Axis.over(title, *means, percent=bool(target.labels), steps=steps) for steps in (6, 4))
 

@@ -7,7 +7,7 @@ import numpy as np
 from gbmtune.arrays import sample_rows
 from gbmtune.data.target import Target
 from gbmtune.model.metrics import Outcome
-from gbmtune.report.chart import Axis, Chart, Heat
+from gbmtune.report.chart import Axis, Chart, Heat, class_name
 
 _MOST_DOTS, _MOST_CLASSES, _MOST_MIXUPS, _BINS = 2000, 30, 5, 10
 _NAMED_CURVES, _CURVE_POINTS, _CORNER = 3, 200, 0.05
@@ -61,18 +61,19 @@ def _roc(outcome: Outcome, target: Target) -> Chart:
     for index, (_, hits, alarms) in zip(outcome.scored_classes, outcome.rankings, strict=True):
         if hits[-1] and alarms[-1]:
             x, y = np.append(0, alarms / alarms[-1]), np.append(0, hits / hits[-1])
-            curves.append((float(np.trapezoid(y, x)), target.spellings[index], x, y))
+            curves.append((float(np.trapezoid(y, x)), class_name(target, index), x, y))
     curves = sorted(curves, key=lambda curve: curve[0])[:_MOST_CLASSES]
     # Curves that all hug the corner would show nothing at full scale.
     reach = _CORNER if curves and all(np.interp(_CORNER, x, y) > 0.9 for _, _, x, y in curves) else 1.0
     rates = reach * np.linspace(0, 1, _CURVE_POINTS) ** 2
     heights = [np.interp(rates, x, y) for _, _, x, y in curves]
 
-    caption = "The dashed line is chance." if reach == 1 else "Only the top left corner is drawn."
+    caption = "The nearer the top left corner, the better; AUC is the area under the curve. "
+    caption += "The dashed line is guessing." if reach == 1 else "Only that corner is drawn."
     if len(curves) > 1:
         caption += " Each class is set against the rest, and the hardest are named."
-    up = Axis.over("true positive rate", [0, 1] if reach == 1 else [0.9, 1], *heights, percent=True)
-    chart = Chart("ROC", Axis.over("false positive rate", rates, percent=True), up, caption)
+    up = Axis.over("share of true cases found", [0, 1] if reach == 1 else [0.9, 1], *heights, percent=True)
+    chart = Chart("ROC", Axis.over("share of other rows falsely flagged", rates, percent=True), up, caption)
     if reach == 1:
         chart.draw("dashes", [0, 1], [0, 1], "ink")
     for height in heights[_NAMED_CURVES:]:
@@ -86,19 +87,23 @@ def _precision_and_recall(outcome: Outcome, target: Target) -> list[Chart]:
     """For two classes. Where one is rare, this shows the false alarms that ROC hides."""
     if target.positive is None or not outcome.rankings[0][1][-1]:
         return []
-    (_, hits, alarms), name = outcome.rankings[0], target.spellings[target.positive]
+    (_, hits, alarms), name = outcome.rankings[0], class_name(target, target.positive)
     steps = np.unique(hits.searchsorted(np.linspace(0, 1, _CURVE_POINTS)[1:] * hits[-1]).clip(max=len(hits) - 1))
-    x, y = (Axis.over(title, [0, 1], percent=True) for title in ("recall", "precision"))
+    x, y = (
+        Axis.over(title, [0, 1], percent=True)
+        for title in ("recall: share of true cases found", "precision: share of alarms that are true")
+    )
     is_actual, is_said = outcome.y == target.positive, outcome.decisions == target.positive
     base, right = outcome.mean(is_actual), outcome.mean(is_actual & is_said)
-    chart = Chart("Precision and recall", x, y, f"Of {name}, at every threshold. The dashed line is chance.")
+    caption = f"Lowering the threshold finds more of the rows with {name}, but more false alarms too."
+    chart = Chart("Precision and recall", x, y, f"{caption} The dashed line is guessing.")
     chart.draw("dashes", [0, 1], [base, base], "ink").draw(
         "line", hits[steps] / hits[-1], (hits / (hits + alarms))[steps]
     )
     if right:
         recall, precision = right / base, right / outcome.mean(is_said)
         chart.draw(
-            "points", [recall], [precision], "c1", f"as it predicts: precision {precision:.0%}, recall {recall:.0%}"
+            "points", [recall], [precision], "c1", f"the model's labels: precision {precision:.0%}, recall {recall:.0%}"
         )
     return [chart]
 
@@ -108,14 +113,19 @@ def _calibration(outcome: Outcome, target: Target) -> Chart:
         said, titles = outcome.predicted.max(axis=1), ("probability of the predicted class", "share that is right")
         happened = outcome.y == outcome.decisions
     else:
-        name = target.spellings[target.positive]
-        said, titles = outcome.predicted[:, target.positive], (f"probability of {name}", f"share that is {name}")
+        name = class_name(target, target.positive)
+        said, titles = (
+            outcome.predicted[:, target.positive],
+            (f"predicted probability of {name}", f"actual share with {name}"),
+        )
         happened = outcome.y == target.positive
     weights = np.ones(len(said)) if outcome.weights is None else outcome.weights
     groups = [group for group in _equal_groups(said) if weights[group].any()]
     x, y = ([np.average(values[group], weights=weights[group]) for group in groups] for values in (said, happened))
     across, up = (Axis.over(title, x, y, percent=True) for title in titles)
-    caption = f"The rows in {len(groups)} groups. On the dashed line, probabilities mean what they say."
+    caption = (
+        "Each point is a group of rows with like probabilities. On the dashed line, probabilities mean what they say."
+    )
     chart = Chart("Calibration", across, up, caption)
     chart.draw("dashes", [across.low, across.high], [across.low, across.high], "ink")
     return chart.draw("line", x, y).draw("points", x, y)

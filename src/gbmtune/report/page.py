@@ -18,7 +18,7 @@ from gbmtune.formatting import number, printable
 from gbmtune.model.metrics import Outcome
 from gbmtune.model.model import Model
 from gbmtune.model.shapley import permutations_for
-from gbmtune.report.chart import SIDE, brief
+from gbmtune.report.chart import SIDE, brief, class_name
 from gbmtune.report.correlated import correlated_columns
 from gbmtune.report.dependence import dependence_charts, partial_dependence
 from gbmtune.report.errors import analyse_errors
@@ -38,10 +38,24 @@ _PREDICT_LEAF, _PREDICT_TREE, _SHAPLEY_LEAF, _VALUE = 0.015, 0.4, 3.0, 10.0
 _FLAGS = ["data", "target", "test_data", "task", "metric", "weight", "group", "time", "seed", "trials", "study"]
 _SPEED_ONLY = {"threads": None, "time_budget": None}
 
+_MEANINGS = {
+    "rmse": "the typical size of an error, where large errors count more",
+    "mae": "the mean size of an error",
+    "r2": "the share of the target's variation that the model explains",
+    "pinball": "the mean error, weighted to reward hitting the chosen quantile",
+    "huber": "the mean squared error, where large errors count less",
+    "deviance": "the error in relation to the size of the prediction",
+    "log_loss": "how little probability the model gives the true class",
+    "auc": "how often a row of the class is ranked above a row that is not; guessing gives 0.5",
+    "average_precision": "the share of alarms that are true, averaged over all thresholds",
+    "accuracy": "the share of rows that get the right label",
+    "f1": "a balance of the share of true cases found and the share of alarms that are true",
+}
+
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_TEMPLATES.globals |= {"side": SIDE, "promised_coverage": _COVERAGE}
+_TEMPLATES.globals |= {"side": SIDE, "promised_coverage": _COVERAGE, "meanings": _MEANINGS, "class_name": class_name}
 _TEMPLATES.filters |= {"text": printable, "number": number, "brief": brief}
 _TEMPLATES.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format}
 
@@ -50,7 +64,7 @@ _TEMPLATES.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format}
 class HeldOut:
     """Predictions for rows that the model behind them was not trained on."""
 
-    kind: str  # "test", "out-of-fold" or "validation"
+    kind: str  # "test" or "validation"
     total: int  # of such rows; the outcome may hold a sample
     outcome: Outcome
     coverage: float | None = None  # of the intervals, on test rows
@@ -124,8 +138,8 @@ def _held_out(search: Search, final: FinalModel, threads: int) -> HeldOut:
     if (every := problem.test) is None:
         rows = sample_rows(len(problem.held_out.y), _MOST_ROWS // model.loss.outputs + _FEWEST_ROWS)
         raw = np.sum([weight * search.fits[number].oof[:, rows] for number, weight in final.blend.items()], axis=0)
-        data, kind = problem.held_out.take(rows), "out-of-fold" if len(problem.folds) > 1 else "validation"
-        return HeldOut(kind, len(problem.held_out.y), model.outcome(raw, data.y, data.weights))
+        data = problem.held_out.take(rows)
+        return HeldOut("validation", len(problem.held_out.y), model.outcome(raw, data.y, data.weights))
 
     test = every.take(sample_rows(len(every.y), int(np.clip(affordable_rows(model)[0], _FEWEST_ROWS, _MOST_ROWS))))
     outcome = model.outcome(model.raw_scores(test.matrix, threads), test.y, test.weights)

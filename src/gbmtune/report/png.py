@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from gbmtune.formatting import printable
-from gbmtune.report.chart import Bars, Chart, brief
+from gbmtune.report.chart import Bars, Chart
 
-_WIDTH, _MARGIN, _TOP, _ROW = 800, 20, 72, 26
+_MARGIN, _TOP, _ROW = 20, 72, 26
 # All are in the web's 216 colours: a file of one byte a pixel is compressed four times as fast.
 _COLOURS = {"c0": "#36c", "c1": "#f93", "bar": "#69c", "ink": "#000", "grey": "#666", "faint": "#ccc"}
 
@@ -25,19 +25,19 @@ _COLOURS = {"c0": "#36c", "c1": "#f93", "bar": "#69c", "ink": "#000", "grey": "#
 def bars_png(bars: Bars) -> bytes:
     names = [printable(name, 36) for name in bars.names]
     left, bottom = _MARGIN + 10 + max((_lettering(name)[1] for name in names), default=0), _TOP + _ROW * len(names)
-    canvas = _Canvas(bars.title, bars.caption, bottom + _MARGIN)
+    canvas = _Canvas(bars.title, bars.caption, 800, bottom + _MARGIN)
     for row, (name, value, spread) in enumerate(zip(names, bars.values, bars.spreads, strict=True)):
         y = _TOP + _ROW * (row + 0.5)
         zero, end, low, high = left + bars.x.share([0, value, value - spread, value + spread]) * max(690 - left, 10)
         canvas.text(left - 10, y, name, anchor=1)
         canvas.line([(zero, y), (end, y)], "bar", 18)
         canvas.line([(low, y), (high, y)], "ink", 2)
-        canvas.text(max(zero, high) + 6, y, brief(value), "grey")
+        canvas.text(max(zero, high) + 6, y, bars.label(value), "grey")
     return canvas.png()
 
 
-def chart_png(chart: Chart) -> bytes:
-    canvas, left, right, bottom = _Canvas(chart.title, chart.y.title, 420), 100, _WIDTH - 30, 340
+def chart_png(chart: Chart, width: int = 800) -> bytes:
+    canvas, left, right, bottom = _Canvas(chart.title, chart.y.title, width, 420), 100, width - 30, 340
     corner, size = np.array([left, bottom]), np.array([right - left, _TOP - bottom])
     for value, label in chart.x.ticks:
         canvas.text(left + size[0] * float(chart.x.share(value)), bottom + 14, label, "grey", 0.5)
@@ -59,8 +59,8 @@ def chart_png(chart: Chart) -> bytes:
 class _Canvas:
     """Places are in pixels from the top left corner."""
 
-    def __init__(self, title: str, caption: str, height: int) -> None:
-        self._agg, self._height = RendererAgg(_WIDTH, height, 72), height
+    def __init__(self, title: str, caption: str, width: int, height: int) -> None:
+        self._agg, self._height = RendererAgg(width, height, 72), height
         np.asarray(self._agg.buffer_rgba()).fill(255)  # opaque white
         self.text(_MARGIN, 24, printable(title, 80), scale=1.25)
         self.text(_MARGIN, 48, caption, "grey")

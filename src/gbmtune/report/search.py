@@ -26,10 +26,14 @@ def option_bars(shares: Mapping[str, float]) -> Bars:
 def curve_chart(history: FitHistory, trial: int) -> Chart:
     rounds, best = np.arange(1, len(history.train) + 1), history.valid[history.best_round - 1]
     x, y = Axis.over("round", rounds, whole=True), Axis.over(history.metric, history.train, history.valid)
-    caption = "A widening gap is the model learning its training rows by heart. Trees past the best round are dropped."
+    caption = (
+        "A fold is one split into training and validation rows; a trial's score is the mean over its folds. Each round "
+        "adds a tree, and those past the best round are dropped. A widening gap means learning rows by heart."
+    )
     chart = Chart(f"The learning curve of trial {trial}, on the first fold", x, y, caption)
     chart.draw("line", rounds, history.train, "c0", "train").draw("line", rounds, history.valid, "c1", "validation")
-    return chart.draw("points", [history.best_round], [best], "ink", f"best round {history.best_round}: {number(best)}")
+    label = f"best round {history.best_round}: {number(best)} on this fold"
+    return chart.draw("points", [history.best_round], [best], "ink", label)
 
 
 def search_chart(trials: Sequence[Trial], metric: Metric) -> Chart:
@@ -42,9 +46,11 @@ def search_chart(trials: Sequence[Trial], metric: Metric) -> Chart:
     scores, best = (metric.loss(np.minimum(each, edge)) for each in (losses, np.minimum.accumulate(losses)))
     beyond, pruned = losses > edge, np.array([trial.state == "pruned" for trial in scored])
     x, y = Axis.over("trial", numbers, whole=True), Axis.over(f"validation {metric.name}", scores)
-    chart = Chart("Each trial's score", x, y)
+    chart = Chart(
+        "Each trial's score", x, y, "Unpromising trials are stopped early, or pruned, before their last fold."
+    )
     for chosen, colour, label in [
-        (pruned & ~beyond, "faint", "pruned (estimated)"),
+        (pruned & ~beyond, "faint", "stopped early (estimate)"),
         (beyond, "grey", "off the scale"),
         (~pruned & ~beyond, "c0", "complete"),
     ]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gbmtune.engine.losses import Tweedie
 from gbmtune.model.model import Model
-from gbmtune.report.chart import Axis, Chart, Heat, brief
+from gbmtune.report.chart import Axis, Chart, Heat, brief, class_name
 
 _MOST_COLUMNS, _MOST_CLASSES = 12, 30
 _SHADES = 5  # from a column's low values to its high ones
@@ -32,12 +32,12 @@ def shapley_summary(model: Model, matrix: np.ndarray, threads: int) -> ShapleySu
         shown = sizes[np.ix_(classes, order)].T
         texts = [[f"{size:.1f}" if shown.max() > 0.5 else brief(size) for size in row] for row in shown]
         heat = Heat(names, [target.spellings[at] for at in classes], texts, shown / (shown.max() or 1))
-        return ShapleySummary(len(matrix), "each class's raw score", [], heat)
+        return ShapleySummary(len(matrix), "the log odds of each class", [], heat)
 
     unit = f"the log of {target.name}" if isinstance(model.loss, Tweedie) else target.name
     effects = values[0, order]
     if target.positive is not None:
-        unit = f"the log odds of {target.spellings[target.positive]}"
+        unit = f"the log odds of {class_name(target, target.positive)}"
     axis = Axis.over(f"effect on {unit}", effects, [0], steps=9)
     swarms = [_swarm(model, name, matrix, row, axis) for name, row in zip(names, effects, strict=True)]
     return ShapleySummary(len(matrix), unit, swarms, None)

@@ -1,5 +1,6 @@
 """What the user sees while a study runs: a few lines, and a progress bar where there is a terminal."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,13 +10,20 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from gbmtune.formatting import printable
 
-_LINE_SECONDS = 5.0
+_LINE_SECONDS, _IDLE_LINE_SECONDS = 5.0, 60.0
+
+
+class _Terminal(rich.console.Console):
+    def on_broken_pipe(self) -> None:
+        """The reader has gone, as after `| head`. Rich would exit, but the study goes on."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())  # or Python's last flush fails too
 
 
 class Console:
     def __init__(self, quiet: bool = False) -> None:
         # Users' text is never markup. A notebook gets plain lines, as rich's live display there needs widgets.
-        self._console = rich.console.Console(
+        self._console = _Terminal(
             quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False
         )
 
@@ -38,7 +46,7 @@ class Console:
 
         def show(done: int, remark: str) -> None:
             nonlocal last, shown
-            if time.monotonic() - last >= _LINE_SECONDS and done > shown:
+            if time.monotonic() - last >= (_LINE_SECONDS if done > shown else _IDLE_LINE_SECONDS):
                 last, shown = time.monotonic(), done
                 self.say(f"{done}/{total} trials  {remark}")
 

@@ -42,12 +42,18 @@ class Recorder:
         self._resources = ExitStack()
         self._is_open = self._may_have_history = False
         self._recorded: dict[int, Trial] = {}
-        self._charted, self._charted_at = 0, 0.0  # how many trials the parent's progress shows, and since when
+        self._charted = 0  # how many trials the parent's charts show
+        self._phase, self._phase_at = "", 0.0  # what its description says, and since when
 
     @classmethod
     @contextmanager
     def open(cls, store: Store, problem: Problem, console: Console, is_refit: bool = False) -> Iterator["Recorder"]:
         """Hold the study's lock for the block, and end its parent run as the block ends."""
+        if store.registry_server:
+            raise StoreError(
+                "MLFLOW_REGISTRY_URI names a server, which refuses models that lie on this disk. "
+                "Set MLFLOW_TRACKING_URI to that server too."
+            )
         recorder = cls(store, problem, console)
         with closing(recorder.writer) as writer:
             try:
@@ -64,15 +70,11 @@ class Recorder:
                     console.say(f'The best model so far:  gbmtune.load_best("{problem.name}", alias="so-far")')
                 raise
 
-    @property
-    def artifact_uri(self) -> str:
-        return self._study.run.info.artifact_uri
-
     def history(self) -> tuple[list[Trial], dict[int, TrialFit]]:
         """The trials that earlier runs of this study finished, and the fits that the search needs."""
 
         def read() -> tuple[list[Trial], dict[int, TrialFit]]:
-            trials, fits = self._study.history(self._problem, self._console.say)
+            trials, fits = self._study.history(self._problem)
             self._recorded = {trial.number: trial for trial in trials}
             first_missing = next(number for number in count() if number not in self._recorded)
             self._charted = min(self._charted, first_missing)  # those that run again are charted again
@@ -86,6 +88,17 @@ class Recorder:
     ) -> None:
         self.writer.queue(lambda: self._write_trial(result))
 
+    def show_phase(self, phase: str, progress: str, at_once: bool = True) -> None:
+        """Say on the parent run how far the study is. Unless `at_once`, that is done every few seconds at most."""
+        words = f"**{phase}:** {progress}"
+        if words != self._phase and (at_once or time.monotonic() - self._phase_at > _PROGRESS_SECONDS):
+            self._phase, self._phase_at = words, time.monotonic()
+            self.writer.queue(lambda: self._write_progress(words))
+
+    def check(self) -> None:
+        """Raise if a write has failed, and wait if the record is far behind the trials."""
+        self.writer.check(lambda: self._is_open and bool(self._study.client.waiting))
+
     def add_files(self, files: Mapping[str, bytes]) -> None:
         self.writer.queue(lambda: self._study.log(files=files))
 
@@ -96,11 +109,11 @@ class Recorder:
             from gbmtune.tracking.promotion import promote_unless_worse
 
             client, name = self._study.client, result.study
-            self._write_progress()
             scores = {tags.TEST + metric: score for metric, score in result.test_scores.items()}
             scored_on = "test" if result.verdict else "no" if result.refitted else "validation"
-            version = scored = self._register(result.scored_model, recipe, {tags.SCORED_ON: scored_on, **scores})
-            if result.model is not result.scored_model:
+            labels, are_two = {tags.SCORED_ON: scored_on, **scores}, result.model is not result.scored_model
+            version = scored = self._register(result.scored_model, recipe, labels, "scored" if are_two else "model")
+            if are_two:
                 labels = {tags.SCORED_ON: "no", tags.SCORED_VERSION: scored, **scores}
                 version = self._register(result.model, recipe, labels)
             client.set_registered_model_tag(name, tags.FINISHED, time.time())
@@ -110,7 +123,7 @@ class Recorder:
                 result, run_id=run_id, version=version, scored_version=scored, is_best=is_best, promotion=remark
             )
             for each in {scored, version}:
-                client.update_model_version(name, each, _code_block(done))
+                client.update_model_version(name, each, done.overview(version=each))
             self._write_outcome(search, done)
             return done
 
@@ -124,17 +137,20 @@ class Recorder:
 
         return self.writer.answer(write)
 
-    def link(self) -> str | None:
-        """The study's page, if the store is a server."""
-        from gbmtune.tracking.study_run import trials_link
+    def links(self) -> tuple[str, str]:
+        """Where to browse the study, and where its report is."""
+        from gbmtune.tracking.study_run import report_link, trials_link
 
-        return trials_link(self._store.address, self._study.run.info.experiment_id) if self._store.is_server else None
+        store, run = self._store, self._study.run
+        if store.is_server:
+            return trials_link(store.address, run), report_link(store.address, run)
+        return f"{store.shell_prefix}gbmtune ui --study {self._problem.name}", f"{run.info.artifact_uri}/report.html"
 
-    def _register(self, model: Model, recipe: Mapping[str, Any], labels: Mapping[str, Any]) -> str:
+    def _register(self, model: Model, recipe: Mapping[str, Any], labels: Mapping[str, Any], name: str = "model") -> str:
         from gbmtune.tracking.models import register
 
         study, problem = self._study, self._problem
-        return register(study.client, study.run.info, problem.name, model, recipe, problem.table.sample, labels)
+        return register(study.client, study.run.info, problem.name, model, recipe, problem.table.sample, labels, name)
 
     def _lock(self) -> None:
         name = self._problem.name
@@ -146,15 +162,15 @@ class Recorder:
 
     def _open(self, is_refit: bool) -> None:
         problem = self._problem
-        client = self._resources.enter_context(self._store.open(create=True))
+        opened = self._store.open(create=True, say=self._console.say, before_retry=self.writer.refuse_if_late)
+        client = self._resources.enter_context(opened)
         from gbmtune.tracking.study_run import StudyRun
 
         self.writer.refuse_if_late()  # there might be no time left to end the run
-        self._study = StudyRun(client, self._store, problem.name, problem.key, self._console.say, is_refit)
+        self._study = StudyRun(client, self._store, problem, is_refit)
         self._is_open = True
         self._charted = int(self._study.run.data.metrics.get("trials", 0))
-        if self._store.database is None:
-            self._resources.enter_context(self._study.heartbeat())
+        self._resources.enter_context(self._study.heartbeat())
         if not is_refit:
             self._study.save_view(problem.metric.loss(0) < problem.metric.loss(1), distributions(problem.config))
         versions = {f"version.{name}": version(name) for name in _LIBRARIES}
@@ -181,18 +197,13 @@ class Recorder:
                 self._study.end(status)
 
     def _write_trial(self, result: TrialResult) -> None:
-        from gbmtune.report.png import bars_png
-        from gbmtune.report.search import importance_bars
         from gbmtune.tracking.trial_run import log_trial
 
-        fit, number = result.fit, result.trial.number
-        plots = {"importance.png": bars_png(importance_bars(fit.importance, number))} if fit else {}
+        plots = _trial_plots(result.fit, result.trial.number) if result.fit else {}
         log_trial(self._study.client, self._study.run, result, plots)
         self._recorded[result.trial.number] = result.trial
-        if time.monotonic() - self._charted_at > _PROGRESS_SECONDS:
-            self._write_progress()
 
-    def _write_progress(self) -> None:
+    def _write_progress(self, phase: str) -> None:
         """Chart the trials in their order, up to the first that has not ended."""
         metric = self._problem.metric
         points: list[tuple[str, float, int]] = []
@@ -205,22 +216,21 @@ class Recorder:
                     points += [("trial_score", trial.score, number), ("score", best, number)]
             number += 1
         if number > self._charted:
-            self._study.log(points=[*points, ("trials", number, number)])
-        self._charted, self._charted_at = max(number, self._charted), time.monotonic()
+            points.append(("trials", number, number))
+        self._study.log(labels={tags.DESCRIPTION: phase}, points=points)
+        self._charted = max(number, self._charted)
 
     def _write_outcome(self, search: Search, result: TuneResult) -> None:
         """As metrics and tags, not params: extending the study changes them."""
         from gbmtune.report import search as charts
         from gbmtune.report.png import bars_png, chart_png
+        from gbmtune.tracking.study_run import report_link
         from gbmtune.tracking.trial_run import fit_files
 
         best, trials = result.best_trial, [trial for _, trial in sorted(search.trials.items())]
         fit = search.fits[best.number]
-        files = fit_files(fit) | {
-            "curve.png": chart_png(charts.curve_chart(fit.model.history, best.number)),
-            "importance.png": bars_png(charts.importance_bars(fit.importance, best.number)),
-            "search.png": chart_png(charts.search_chart(trials, self._problem.metric)),
-        }
+        files = fit_files(fit) | _trial_plots(fit, best.number)
+        files["search.png"] = chart_png(charts.search_chart(trials, self._problem.metric))
         if result.option_importance:
             files["options.png"] = bars_png(charts.option_bars(result.option_importance))
         values = {f"importance.{name}": share for name, share in result.option_importance.items()}
@@ -235,16 +245,20 @@ class Recorder:
                 "best_trial": result.best_trial.number,
                 "verdict": result.conclusion,
                 **{f"best.{name}": options[name] for name in result.searched},
-                tags.DESCRIPTION: _code_block(result),
+                tags.DESCRIPTION: result.overview(report_link=report_link("", self._study.run)),
             },
-            points=[(key, value, len(result.trials)) for key, value in values.items()],
+            points=[(key, value, 0) for key, value in values.items()],
             files=files | {"summary.txt": f"{summary}\n".encode()},
         )
 
 
-def _code_block(result: TuneResult) -> str:
-    """The summary as a description, in which users' text is not taken for Markdown."""
-    return "\n".join(f"    {line}" for line in result.summary())[:5000]
+def _trial_plots(fit: TrialFit, number: int) -> dict[str, bytes]:
+    from gbmtune.report.png import bars_png, chart_png
+    from gbmtune.report.search import curve_chart, importance_bars
+
+    curve, importance = curve_chart(fit.model.history, number), importance_bars(fit.importance, number)
+    # A wider curve would stretch the run's page, which shows it.
+    return {"curve.png": chart_png(curve, width=540), "importance.png": bars_png(importance)}
 
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import polars as pl
 
-from gbmtune.formatting import number, printable
+from gbmtune.formatting import markdown, number, printable
 from gbmtune.model.metrics import METRICS, best_threshold
 from gbmtune.model.model import Model
 from gbmtune.options import GBMOptions
@@ -72,9 +72,8 @@ class TuneResult:
     @property
     def aliases(self) -> str:
         if not self.is_best:
-            return f"Version {self.version} has not become `best`. {self.promotion}"
-        scored = " and" if self.version == self.scored_version else f", and version {self.scored_version} is"
-        return f"Version {self.version} is `best`{scored} `scored`. {self.promotion}".strip()
+            return f"Version {self.version} did not become 'best'. {self.promotion}"
+        return f"'best' is version {self.version}, and 'scored' version {self.scored_version}. {self.promotion}".strip()
 
     def __repr__(self) -> str:
         return "\n".join(self.summary())
@@ -83,7 +82,7 @@ class TuneResult:
     def conclusion(self) -> str:
         """The verdict, which credits the search only if one of its trials is in the final model."""
         if self.trials.filter(pl.col("number").is_in(list(self.blend)), origin="sampled").is_empty():
-            return verdict_in_words(self.verdict, "Blending the starting points, not the search,")
+            return verdict_in_words(self.verdict, "Blending the preset trials, not the search,")
         return verdict_in_words(self.verdict, "Tuning and blending" if len(self.blend) > 1 else "Tuning")
 
     @property
@@ -94,6 +93,21 @@ class TuneResult:
         return f"trial {next(iter(self.blend))}, {'refitted' if self.refitted else 'as it was validated'}"
 
     def summary(self) -> list[str]:
+        return [f"{name:<16} {line}" for name, text in self._facts().items() for line in text.splitlines()]
+
+    def overview(self, report_link: str = "", version: str = "") -> str:
+        """The summary in Markdown, for the page of the run or of a version. MLflow folds it after four lines."""
+        facts = self._facts()
+        call = f'gbmtune.load_best("{self.study}", version={version})' if version else self.reload_call
+        head = f"**{markdown(facts.pop('Verdict'))}**  \nReload: `{call}`"
+        head += f" · [Open the report]({report_link})" * bool(report_link)
+        first = {name: facts.pop(name, "") for name in ("Test", "Test baselines", "Warning", "Labels")}
+        lines = [
+            f"- **{name}:** {markdown(line)}" for name, text in (first | facts).items() for line in text.splitlines()
+        ]
+        return "\n\n".join([head, "\n".join(lines)])[:5000]
+
+    def _facts(self) -> dict[str, str]:
         best, options, model = self.best_trial, asdict(self.options), self.model
         folds, leading = len(best.fold_scores), self.importance.filter(pl.col("importance") > 0)[:_LEADING_COLUMNS]
         rows = [
@@ -109,19 +123,19 @@ class TuneResult:
             ("Rows", self.rows_seen),
             ("Aliases", self.aliases),
             ("Leading columns", ", ".join(printable(name, 40) for name in leading["column"])),
-            *(("Warning", printable(warning)) for warning in self.warnings[-_MOST_WARNINGS:]),
+            ("Warning", "\n".join(map(printable, self.warnings[-_MOST_WARNINGS:]))),
         ]
-        return [f"{name:<16} {text}" for name, text in rows if text]
+        return dict(rows)
 
     def _trials(self) -> str:
         states, starts = self.trials["state"].to_list(), int((self.trials["origin"] != "sampled").sum())
-        counts = {f"fixed starting point{'s' * (starts > 1)}": starts}
+        counts = {"preset": starts}
         counts |= {state: states.count(state) for state in ("pruned", "failed")}
         kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
         return f"{len(states)}{f' ({kinds})' if kinds else ''}; the best is trial {self.best_trial.number}"
 
     def _test_rows(self, verdict: Verdict) -> list[tuple[str, str]]:
-        names = {UNTUNED: "best starting point", CONSTANT: "constant"}
+        names = {UNTUNED: "untuned model", CONSTANT: "constant"}
         interval = f"95% interval {number(verdict.low)} to {number(verdict.high)}"
         others = [f"{name} {number(score, 4)}" for name, score in self.test_scores.items() if name != verdict.metric]
         return [
@@ -200,7 +214,7 @@ def verdict_in_words(verdict: Verdict | None, cause: str = "Tuning") -> str:
     if (untuned := verdict.baselines.get(UNTUNED)) is None:
         return skill
     if untuned.gain_low > 0:
-        return f"{skill} {cause} helped: it clearly beats the best starting point too."
+        return f"{skill} {cause} helped: it clearly beats the untuned model too."
     if untuned.gain_high < 0:
-        return f"{skill} {cause} did harm: the best starting point does better on the test rows."
-    return f"{skill} Tuning brought no clear gain over the best starting point."
+        return f"{skill} {cause} did harm: the untuned model does better on the test rows."
+    return f"{skill} Tuning brought no clear gain over the untuned model."

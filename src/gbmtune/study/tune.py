@@ -67,36 +67,39 @@ def run_study(
             search = Search(problem, *recorder.history())
             with workers:
                 _run_trials(search, submit, recorder, console, deadline)
+            recorder.show_phase("Fitting the final model", _progress(search))
             final = make_final_model(search, thread_count(config.threads), deadline - time.monotonic())
             result = make_result(search, final)
             result = recorder.publish(search, result, recipe_to_dict(search, final.blend))
-            report = write_report(recorder, search, final, result, console, deadline + config.final.reserve_seconds)
+            has_report = write_report(recorder, search, final, result, console, deadline + config.final.reserve_seconds)
 
     console.say("")
     for line in result.summary():
         console.say(line)
     console.say("")
-    if report:
+    browse, report = recorder.links()
+    if has_report:
         console.say(f"Report:  {report}")
-    console.say(f"Browse:  {recorder.link() or f'{store.shell_prefix}gbmtune ui --study {problem.name}'}")
+    console.say(f"Browse:  {browse}")
     console.say(f"Reload:  {result.reload_call}.predict(table)")
+    if store.is_shadowed:
+        console.say(f'MLflow:  mlflow.set_tracking_uri("{store.uri}"); mlflow.pyfunc.load_model("{result.model_uri}")')
     return result
 
 
 def write_report(
     recorder: Recorder, search: Search, final: FinalModel, result: TuneResult, console: Console, deadline: float
-) -> str | None:
-    """Log the report, and say where it is. The model is registered by now, and no fault here fails the study."""
+) -> bool:
+    """Log the report. The model is registered by now, and no fault here fails the study."""
     from gbmtune.report.page import report_page  # the first trial must not wait for matplotlib and Jinja
 
     try:
         page = interruptibly(lambda: report_page(search, final, result, deadline, console.say))
     except Exception as error:
         console.say(f"The report could not be made ({error!r}). The study and its model are complete.")
-        return None
+        return False
     recorder.add_files({"report.html": page})
-    is_local = recorder.artifact_uri.startswith("file:")
-    return f"{recorder.artifact_uri}/report.html" if is_local else "report.html, among the study's artifacts"
+    return True
 
 
 def path_or_rows(data: Any) -> tuple[Any, Any]:
@@ -129,24 +132,33 @@ def start_workers(problem: Problem, scheduler: Any = None) -> Iterator[Submit]:
     else:
         from gbmtune.tuning.cluster import cluster_workers, connect
 
-        with connect(scheduler) as client, cluster_workers(client, problem.objective, problem.key) as submit:
+        with connect(scheduler) as client, cluster_workers(client, problem.objective) as submit:
             yield submit
 
 
 def _run_trials(search: Search, submit: Submit, recorder: Recorder, console: Console, deadline: float) -> None:
     if search.trials:
         console.say(f"Continuing: {len(search.trials)} of {search.total} trials are done.")
-    metric, threads = search.problem.metric.name, thread_count(search.problem.config.threads)
+    threads = thread_count(search.problem.config.threads)
     with console.progress(len(search.trials), search.total) as show:
         for result in search.run(submit):
             if result is not None:
                 recorder.add_trial(result)
                 if result.trial.error:
                     console.say(f"Trial {result.trial.number} failed: {result.trial.error}")
-            recorder.writer.check()
+            recorder.check()
             best = search.candidates[:1]
-            show(len(search.trials), f"best {metric} {number(best[0].score)}" if best else "")
+            show(len(search.trials), _best_so_far(search))
+            recorder.show_phase("Searching", _progress(search), at_once=False)
             still_to_do = final_model_seconds(search, threads) + recorder.writer.backlog * _RECORD_SECONDS
             if time.monotonic() + still_to_do > deadline and best and len(search.trials) < search.total:
                 console.say(f"The time budget ends the search after {len(search.trials)} of {search.total} trials.")
                 return
+
+
+def _best_so_far(search: Search) -> str:
+    return "".join(f"best {search.problem.metric.name} {number(best.score)}" for best in search.candidates[:1])
+
+
+def _progress(search: Search) -> str:
+    return f"{len(search.trials)} of {search.total} trials, {_best_so_far(search) or 'no score yet'}"

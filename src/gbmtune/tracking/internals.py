@@ -4,13 +4,15 @@ Each is here because MLflow has no call for it, or takes over a second to import
 fails when MLflow changes one.
 """
 
+import os
 import sqlite3
 import uuid
 from contextlib import closing
 from functools import cache
-from pathlib import Path, PurePosixPath
+from itertools import product
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote, urlparse
+from urllib.parse import quote, urlparse
 from urllib.request import url2pathname
 
 from filelock import FileLock
@@ -31,8 +33,23 @@ def sqlite_uri(database: Path) -> str:
     return f"sqlite:///{quote(database.as_posix(), safe='/: ')}"
 
 
+def local_path(location: str) -> Path | None:
+    return Path(url2pathname(urlparse(location).path)) if location.startswith("file:") else None
+
+
+def is_writable(database: Path) -> bool:
+    return os.access(database, os.W_OK) and os.access(database.parent, os.W_OK)
+
+
 def _connect(database: Path) -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(database, timeout=20))
+    # Even a reader makes SQLite's log files, unless told that nothing will change. With no log, nobody is writing.
+    mode = "rw" if is_writable(database) else "ro" if Path(f"{database}-wal").exists() else "ro&immutable=1"
+    return closing(sqlite3.connect(f"{database.as_uri()}?mode={mode}", timeout=20, uri=True))
+
+
+def copy_database(database: Path, copy: Path) -> None:
+    with _connect(database) as source, closing(sqlite3.connect(copy)) as target:
+        source.backup(target)
 
 
 def create_database(database: Path, artifacts: Path) -> None:
@@ -57,40 +74,42 @@ def has_study_key(database: Path, key: str) -> bool:
         return bool(connection.execute("SELECT 1 FROM tags WHERE key = ? AND value = ?", (tags.KEY, key)).fetchone())
 
 
-def version_folder(database: Path, study: str | None, which: str | int) -> tuple[str, int, Path] | None:
-    """The name, number and local folder of a version, by alias or number. No study means the one that finished last."""
+def find_version(database: Path, study: str | None, which: str | int) -> tuple[str, int, str] | None:
+    """The name, number and location of a version, by alias or number. No study means the one that finished last."""
     query = f"""
         SELECT name, version, source FROM model_versions LEFT JOIN registered_model_aliases USING (name, version)
-        WHERE {"version" if isinstance(which, int) else "alias"} = :which AND source LIKE 'file:%'
-        AND name = coalesce(:study, (
+        WHERE {"version" if isinstance(which, int) else "alias"} = :which AND name = coalesce(:study, (
             SELECT name FROM registered_model_tags JOIN registered_model_aliases USING (name)
             WHERE key = :finished AND alias = :best ORDER BY CAST(value AS REAL) DESC, name DESC
         ))"""
     with _connect(database) as connection:
         given = {"study": study or None, "which": which, "finished": tags.FINISHED, "best": tags.BEST}
-        found = connection.execute(query, given).fetchone()
-    return found and (found[0], found[1], Path(url2pathname(urlparse(found[2]).path)))
+        return connection.execute(query, given).fetchone()
 
 
-def relocate(database: Path, artifacts: Path) -> None:
-    """Point our experiments at the artifacts beside the database, as MLflow's paths are absolute and folders move."""
+def experiment_locations(database: Path) -> list[str]:
     ours = "SELECT artifact_location FROM experiments JOIN experiment_tags USING (experiment_id) WHERE key = ?"
+    with _connect(database) as connection:
+        return [location for (location,) in connection.execute(ours, (tags.FORMAT,))]
+
+
+def relocate(database: Path, moves: dict[str, str]) -> None:
+    """Rewrite every artifact location that lies under one of the old ones."""
     with _connect(database) as connection, connection:
-        for (old,) in connection.execute(ours, (tags.FORMAT,)).fetchall():
-            here = artifacts / unquote(PurePosixPath(old).name)
-            if old != here.as_uri() and old.startswith("file:") and here.is_dir():
-                for table, column in LOCATIONS:
-                    connection.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
-                        {"old": old, "new": here.as_uri()},
-                    )
+        for (old, new), (table, column) in product(moves.items(), LOCATIONS):
+            connection.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
+                {"old": old, "new": new},
+            )
 
 
 def close_connections(client: Any) -> None:
     """MLflow never closes them. Doing so folds SQLite's log into the database, and lets a notebook's user move it."""
     client._tracking_client.store.engine.dispose()
-    client._get_registry_client().store.engine.dispose()
+    # The registry's client exists only once it has been used, and that of a server has no engine.
+    if (registry := getattr(client, "_registry_client_lazy", None)) and hasattr(registry.store, "engine"):
+        registry.store.engine.dispose()
 
 
 def upload_folder(client: Any, location: str, folder: str) -> None:

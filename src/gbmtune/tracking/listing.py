@@ -1,13 +1,19 @@
-"""An overview of the studies in the store. It changes nothing there."""
+"""An overview of the studies in the store."""
 
 from dataclasses import dataclass
 
-from filelock import Timeout
-from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from gbmtune.tracking import tags
-from gbmtune.tracking.runs import is_alive_elsewhere, parent_runs, run_versions
+from gbmtune.tracking.client import Client
+from gbmtune.tracking.runs import (
+    SILENCE_SECONDS,
+    end_dead_studies,
+    last_active,
+    parent_runs,
+    run_versions,
+    silent_seconds,
+)
 from gbmtune.tracking.store import Store
 
 _STATES = {"FINISHED": "finished", "FAILED": "failed"}
@@ -32,52 +38,40 @@ def list_studies() -> list[Listed]:
     store = Store.current()
     if store.database and not store.database.exists():
         return []
-    with store.open() as client:
-        runs = sorted(parent_runs(client), key=_last_active, reverse=True)
-        return [_listed(client, store, run) for run in runs]
+    with store.open(read_only=store.is_read_only) as client:
+        if not store.is_read_only:
+            end_dead_studies(client, store)
+        runs = sorted(parent_runs(client), key=last_active, reverse=True)
+        return [_listed(client, run) for run in runs]
 
 
-def _listed(client: MlflowClient, store: Store, run: Run) -> Listed:
+def _listed(client: Client, run: Run) -> Listed:
     labels, params, metrics = run.data.tags, run.data.params, run.data.metrics
     return Listed(
         labels[tags.STUDY],
         labels.get(tags.DATA, "-"),
         params.get("columns.target", "-"),
-        _state(store, run),
+        _state(run),
         int(metrics.get("trials", 0)),
         params.get("metric", "-"),
         metrics.get("score"),
         metrics.get("test_score"),
         _version_and_aliases(client, run),
-        _last_active(run),
+        last_active(run),
     )
 
 
-def _state(store: Store, run: Run) -> str:
-    if _is_running(store, run):
+def _state(run: Run) -> str:
+    if run.info.status == "RUNNING" and silent_seconds(run) < SILENCE_SECONDS:
         return "running"
     state = _STATES.get(run.info.status, "stopped")
     return "refit" if state == "finished" and tags.REFIT in run.data.tags else state
 
 
-def _last_active(run: Run) -> float:
-    return max(float(run.data.tags[tags.HEARTBEAT]), (run.info.end_time or 0) / 1000)
-
-
-def _is_running(store: Store, run: Run) -> bool:
-    """A killed process leaves its run marked as running."""
-    if run.info.status != "RUNNING":
-        return False
-    try:
-        with store.lock(run.data.tags[tags.STUDY]).acquire(blocking=False):
-            return is_alive_elsewhere(store, run)
-    except Timeout:
-        return True
-
-
-def _version_and_aliases(client: MlflowClient, run: Run) -> str | None:
-    if not (numbers := [str(each.version) for each in run_versions(client, run.info.run_id)]):
+def _version_and_aliases(client: Client, run: Run) -> str | None:
+    if not (versions := run_versions(client, run.info.run_id)):
         return None
-    aliases = {name: str(n) for name, n in client.get_registered_model(run.data.tags[tags.STUDY]).aliases.items()}
+    aliases = {name: str(n) for name, n in client.get_registered_model(versions[0].name).aliases.items()}
+    numbers = [str(each.version) for each in versions]
     shown = aliases[tags.BEST] if aliases.get(tags.BEST) in numbers else numbers[0]
     return " ".join([f"v{shown}", *(f"@{name}" for name in sorted(aliases) if aliases[name] == shown)])

@@ -14,11 +14,11 @@ from gbmtune.errors import InputError, ModelFileError, StoreError
 from gbmtune.model.metrics import METRICS
 from gbmtune.model.model import Model, load_model
 from gbmtune.tracking import internals, tags
+from gbmtune.tracking.client import Client
 from gbmtune.tracking.runs import all_pages, model_location, parent_runs, registered_version, trial_runs
-from gbmtune.tracking.store import Store, download
+from gbmtune.tracking.store import Store
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
     from mlflow.entities import Run
 
 
@@ -42,12 +42,15 @@ def load_described(
         raise InputError("Choose the model by one of alias, trial and version, not by several.")
     which = alias if version is None else version_number(version)
     store = Store.current()
-    if trial is None and store.database and store.artifacts and store.database.exists():
-        with suppress(sqlite3.Error, ModelFileError):  # `fetch_model` says what is wrong
-            internals.relocate(store.database, store.artifacts)
-            if found := internals.version_folder(store.database, study, which):
-                name, version, folder = found
-                return load_model(folder / tags.MODEL_FILE), f"Version {version} of {name!r}"
+    if trial is None and store.database and store.database.exists() and not store.registry:
+        with suppress(sqlite3.Error, PermissionError, ModelFileError):  # `fetch_model` says what is wrong
+            store.mend_dead_paths()
+            if found := internals.find_version(store.database, study, which):
+                name, number, location = found
+                for old, new in store.moves().items():
+                    location = location.replace(f"{old}/", f"{new}/")
+                if folder := internals.local_path(location):
+                    return load_model(folder / tags.MODEL_FILE), f"Version {number} of {name!r}"
     return fetch_model(store, study, which, trial)
 
 
@@ -59,9 +62,7 @@ def version_number(version: int | str) -> int:
 
 def fetch_model(store: Store, study: str | None, which: str | int, trial: int | None) -> tuple[Model, str]:
     """As `load_described`, through MLflow."""
-    from mlflow.exceptions import MlflowException
-
-    with store.open() as client:
+    with store.open(read_only=True) as client:
         study = study or latest_study(client, store)
         if trial is None and (version := registered_version(client, study, which)):
             location, what = str(version.source), f"Version {version.version} of {study!r}"
@@ -73,9 +74,9 @@ def fetch_model(store: Store, study: str | None, which: str | int, trial: int | 
             if trial is None and which != tags.SO_FAR:
                 warnings.warn(f"{what} is the best so far; the study has not finished.", stacklevel=4)
         try:
-            return Model.from_bytes(download(client, location, tags.MODEL_FILE), "Its model file"), what
-        except (ModelFileError, MlflowException, OSError) as error:
-            cause = error if isinstance(error, ModelFileError) else "Its model file cannot be fetched."
+            return Model.from_bytes(client.download(location, tags.MODEL_FILE), "Its model file"), what
+        except (ModelFileError, FileNotFoundError) as error:
+            cause = error if isinstance(error, ModelFileError) else "Its model file is missing."
             advice = " Run the study's command again to rebuild it." if trial is None else ""
             raise ModelFileError(f"{what} cannot be loaded. {cause}{advice}") from None
 
@@ -83,14 +84,14 @@ def fetch_model(store: Store, study: str | None, which: str | int, trial: int | 
 def load_recipe(study: str | None) -> tuple[str, dict[str, Any]]:
     """The study's name, and how its best model was made."""
     store = Store.current()
-    with store.open() as client:
+    with store.open(read_only=True) as client:
         study = study or latest_study(client, store)
         if (version := registered_version(client, study, tags.BEST)) is None:
             raise no_such_study(client, store, study, "finished study")
-        return study, json.loads(download(client, str(version.source), tags.RECIPE_FILE))
+        return study, json.loads(client.download(str(version.source), tags.RECIPE_FILE))
 
 
-def latest_study(client: MlflowClient, store: Store) -> str:
+def latest_study(client: Client, store: Store) -> str:
     """The study that finished last or, if none has, the one that started last."""
     registered = all_pages(partial(client.search_registered_models, f"tags.`{tags.FINISHED}` != ''"))
     if finished := [
@@ -102,7 +103,7 @@ def latest_study(client: MlflowClient, store: Store) -> str:
     raise StoreError(f"There is no study in {store}. Run `gbmtune tune` first.")
 
 
-def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial: int | None) -> Run:
+def _trial_run(client: Client, store: Store, study: str, alias: str, trial: int | None) -> Run:
     """That trial of the study, or its best."""
     if not (parents := [run for run in parent_runs(client, study) if tags.REFIT not in run.data.tags]):
         raise no_such_study(client, store, study)
@@ -119,13 +120,13 @@ def _trial_run(client: MlflowClient, store: Store, study: str, alias: str, trial
     return min(runs, key=lambda run: (metric.loss(run.data.metrics["score"]), int(run.data.tags[tags.NUMBER])))
 
 
-def no_such_study(client: MlflowClient, store: Store, study: str, what: str = "study") -> StoreError:
+def no_such_study(client: Client, store: Store, study: str, what: str = "study") -> StoreError:
     names = dict.fromkeys(run.data.tags[tags.STUDY] for run in parent_runs(client))
     known = f" The latest studies are: {', '.join(list(names)[:10])}." if names else ""
     return StoreError(f"There is no {what} named {study!r} in {store}.{known}")
 
 
-def no_such_version(client: MlflowClient, store: Store, study: str, version: int) -> StoreError:
+def no_such_version(client: Client, store: Store, study: str, version: int) -> StoreError:
     if (best := registered_version(client, study, tags.BEST)) is None:
         return no_such_study(client, store, study, "finished study")
     return StoreError(f"The study {study!r} has no version {version}. Its best is version {best.version}.")

@@ -2,24 +2,24 @@
 
 import json
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-from mlflow import MlflowClient
-from mlflow.entities import LoggedModel, LoggedModelOutput, RunInfo
-from mlflow.exceptions import MlflowException
+from mlflow.entities import LoggedModel, Metric, RunInfo
 
+from gbmtune.formatting import markdown
 from gbmtune.model.model import Model
-from gbmtune.tracking import internals, packaging, tags
+from gbmtune.tracking import packaging, tags
+from gbmtune.tracking.client import PRESENT, Client, ignoring
 from gbmtune.tracking.runs import run_versions
-from gbmtune.tracking.store import download
 
 
 def log_model(
-    client: MlflowClient,
+    client: Client,
     run: RunInfo,
     name: str,
     model: Model,
@@ -27,39 +27,49 @@ def log_model(
     rows: pl.DataFrame | None = None,
 ) -> LoggedModel:
     """Log a model as the run's output. It turns READY only once its files are whole."""
-    logged = client.create_logged_model(run.experiment_id, name=name, source_run_id=run.run_id)
+    logged = client.create_logged_model(run, name)
     with tempfile.TemporaryDirectory() as folder:
         packaging.write_folder(Path(folder), model, logged.model_id, run.run_id, rows)
         if recipe is not None:
             Path(folder, tags.RECIPE_FILE).write_text(json.dumps(recipe, indent=1))
-        internals.upload_folder(client, logged.artifact_location, folder)
+        client.upload_folder(logged.artifact_location, folder)
     client.finalize_logged_model(logged.model_id, "READY")
-    client.log_outputs(run.run_id, [LoggedModelOutput(logged.model_id, step=0)])
+    client.log_output(run.run_id, logged.model_id)
     return logged
 
 
 def register(
-    client: MlflowClient,
+    client: Client,
     run: RunInfo,
     study: str,
     model: Model,
     recipe: Mapping[str, Any],
     rows: pl.DataFrame,
     labels: Mapping[str, Any],
+    name: str = "model",
 ) -> str:
     """The registered version that holds this model: a new one, unless the run has it already, intact."""
-    try:
-        client.create_registered_model(study)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
+    with ignoring(PRESENT):
+        client.create_registered_model(study, description=_description(study, model))
     labels = {key: str(value) for key, value in labels.items()}
     for earlier in run_versions(client, run.run_id):
-        with suppress(MlflowException, OSError):
+        with suppress(FileNotFoundError):
             is_alike = labels.items() <= earlier.tags.items()
-            if is_alike and download(client, str(earlier.source), tags.MODEL_FILE) == model.to_bytes():
+            if is_alike and client.download(str(earlier.source), tags.MODEL_FILE) == model.to_bytes():
                 return str(earlier.version)
-    logged = log_model(client, run, "model", model, recipe, rows)
-    # Given a models:/ source, MLflow would look it up in the default store, which need not be this one.
-    version = client.create_model_version(study, logged.artifact_location, run.run_id, labels, model_id=logged.model_id)
-    return str(version.version)
+    logged = log_model(client, run, name, model, recipe, rows)
+    version = str(client.create_model_version(study, logged, labels).version)
+    # These two are what the logged model's page shows. MLflow's `register_model` sets the same tag.
+    client.set_logged_model_tags(
+        logged.model_id, {"mlflow.modelVersions": json.dumps([{"name": study, "version": version}])}
+    )
+    scores = {key: float(value) for key, value in labels.items() if key.startswith(tags.TEST)}
+    scores = scores or {f"validation_{metric}": score for metric, score in model.scores.items()}
+    now = int(1000 * time.time())
+    points = [Metric(key, value, now, 0, model_id=logged.model_id) for key, value in scores.items()]
+    client.log_batch(run.run_id, points, synchronous=True)
+    return version
+
+
+def _description(study: str, model: Model) -> str:
+    return f'Predicts **{markdown(model.target.name)}**. To load it: `gbmtune.load_best("{study}")`'

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 
-from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
@@ -13,9 +12,10 @@ from gbmtune.formatting import number, printable
 from gbmtune.model.metrics import METRICS
 from gbmtune.model.model import Model
 from gbmtune.tracking import tags
+from gbmtune.tracking.client import Client
 from gbmtune.tracking.load import latest_study, no_such_study, no_such_version, version_number
 from gbmtune.tracking.runs import all_pages, registered_version
-from gbmtune.tracking.store import Store, download
+from gbmtune.tracking.store import Store
 
 _ROLES = {"weight": "the weights", "group": "the groups", "time": "the time column"}
 
@@ -55,15 +55,15 @@ def promote(study: str | None = None, version: int | str | None = None) -> str:
     return f"models:/{study}/{found.version}"
 
 
-def promote_unless_worse(client: MlflowClient, study: str, version: str, model: Model) -> tuple[bool, str]:
+def promote_unless_worse(client: Client, study: str, version: str, model: Model) -> tuple[bool, str]:
     """Whether the new version has become `best`, and what the user must know of the one that was."""
     candidate, holder = client.get_model_version(study, version), registered_version(client, study, tags.BEST)
     is_best, remark = True, ""
     if holder and str(holder.version) != version:
         try:
-            stored = Model.from_bytes(download(client, str(holder.source), tags.MODEL_FILE))
+            stored = Model.from_bytes(client.download(str(holder.source), tags.MODEL_FILE))
             old = _Entry(holder, stored, client.get_run(str(holder.run_id)))
-        except (ModelFileError, MlflowException, OSError):
+        except (ModelFileError, MlflowException, FileNotFoundError):
             remark = f"It replaces version {holder.version}, which cannot be read for a comparison."
         else:
             is_best, remark = _compare(_Entry(candidate, model, client.get_run(str(candidate.run_id))), old)
@@ -72,7 +72,7 @@ def promote_unless_worse(client: MlflowClient, study: str, version: str, model: 
     return is_best, remark
 
 
-def _move_aliases(client: MlflowClient, version: ModelVersion) -> None:
+def _move_aliases(client: Client, version: ModelVersion) -> None:
     """`scored` goes with `best`, which moves last."""
     client.set_registered_model_alias(version.name, tags.SCORED, version.tags.get(tags.SCORED_VERSION, version.version))
     client.set_registered_model_alias(version.name, tags.BEST, version.version)

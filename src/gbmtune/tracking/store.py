@@ -10,20 +10,19 @@ import shlex
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import unquote
 
 from filelock import BaseFileLock, FileLock
 
 from gbmtune.errors import StoreError
 from gbmtune.tracking import internals
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from gbmtune.tracking.client import Client, GaveUp, is_from_a_store
 
 _DEFAULT_FILE = "mlflow.db"
 _NEARLY_FULL_BYTES = 2**20
@@ -39,18 +38,22 @@ def redacted(text: str) -> str:
 class Store:
     uri: str = field(repr=False)  # may hold a password
     database: Path | None  # set for SQLite
+    registry: str | None = field(default=None, repr=False)  # set if the model registry is elsewhere
 
     @classmethod
     def current(cls) -> "Store":
         """The store that MLFLOW_TRACKING_URI names, or else MLflow's own default: mlflow.db in this folder."""
         uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_DEFAULT_FILE}"
+        registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
+        elsewhere = None if registry == uri else registry
         if not uri.startswith("sqlite:///"):
-            return cls(uri, None)
+            return cls(uri, None, elsewhere)
         path = Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).absolute()
-        return cls(internals.sqlite_uri(path), path)
+        return cls(internals.sqlite_uri(path), path, elsewhere)
 
     def __str__(self) -> str:
-        return str(self.database or redacted(self.uri))
+        registry = f" (with the registry at {redacted(self.registry)})" if self.registry else ""
+        return f"{self.database or redacted(self.uri)}{registry}"
 
     @property
     def is_server(self) -> bool:
@@ -71,15 +74,67 @@ class Store:
         is_default = self.database in (None, Path(_DEFAULT_FILE).absolute())
         return "" if is_default else f"MLFLOW_TRACKING_URI={shlex.quote(self.uri)} "
 
+    @property
+    def registry_server(self) -> str | None:
+        """Set if the runs are local, but the models are on a server."""
+        return self.registry if self.database and str(self.registry).startswith("http") else None
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.database is not None and not internals.is_writable(self.database)
+
+    @property
+    def is_shadowed(self) -> bool:
+        """Whether an old file store in mlruns/ makes MLflow's own calls overlook this database."""
+        return not os.environ.get("MLFLOW_TRACKING_URI") and any(Path("mlruns").glob("[0-9]*/meta.yaml"))
+
     def file_name(self, study: str) -> str:
         """A name for the study's folder and lock that no other study has, even where case is ignored."""
-        digest = hashlib.sha256((study if self.database else f"{self} {study}").encode()).hexdigest()
+        digest = hashlib.sha256((study if self.database else f"{redacted(self.uri)} {study}").encode()).hexdigest()
         return f"{re.sub(r'[^A-Za-z0-9_-]', '_', study)[:60]}-{digest[:8]}"
 
     def lock(self, study: str) -> BaseFileLock:
         """Held while the study runs. The system frees it however the process ends."""
         folder = self.artifacts / ".locks" if self.artifacts else Path(tempfile.gettempdir(), f"gbmtune-{user()}")
         return FileLock(folder / self.file_name(study), thread_local=False)
+
+    def lock_id(self, study: str) -> str:
+        """Tells this lock from that of a job with another temporary folder or container. The caller holds the lock."""
+        path = Path(f"{self.lock(study).lock_file}.id")
+        if not path.exists():
+            path.write_text(uuid.uuid4().hex)
+        return path.read_text()
+
+    def moves(self) -> dict[str, str]:
+        """MLflow stores absolute paths. This maps those of a moved or copied store to the folders beside it now."""
+        stored = internals.experiment_locations(self.database) if self.database else []
+        return {old: here.as_uri() for old in stored if (here := self._displaced(old)) and here.is_dir()}
+
+    def mend_dead_paths(self) -> None:
+        """After a move, MLflow's own loaders find nothing until this is done. It is all that a reader ever writes."""
+        moves = self.moves()
+        is_moved = not all(path.exists() for path in map(internals.local_path, moves) if path)
+        if is_moved and self.database and not self.is_read_only:
+            internals.relocate(self.database, moves)
+
+    def adopt(self, location: str) -> None:
+        """Give a database that was copied alone its own copy of an experiment's files, so the original's stay whole."""
+        if self.database and (here := self._displaced(location)) and not here.exists():
+            shutil.rmtree(draft := here.with_name(f".copy-{here.name}"), ignore_errors=True)
+            draft.mkdir(parents=True)
+            if (original := internals.local_path(location)) and os.access(original, os.R_OK):
+                for file in (path for path in original.rglob("*") if path.is_file()):
+                    (copy := draft / file.relative_to(original)).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy)  # not its permissions: the original may be read-only
+            draft.rename(here)
+            internals.relocate(self.database, self.moves())
+
+    def _displaced(self, location: str) -> Path | None:
+        """Where a folder of another mlruns/ belongs in this store. A place that the user has chosen stays."""
+        old = internals.local_path(location)
+        if old and self.artifacts and old.parent.name == "mlruns" and old.parent != self.artifacts:
+            return self.artifacts / old.name
+        return None
 
     def may_hold(self, key: str) -> bool:
         """False when the study is surely new, so that its trials need not wait for MLflow."""
@@ -89,8 +144,8 @@ class Store:
             return True
 
     @contextmanager
-    def open(self, *, create: bool = False) -> Iterator["MlflowClient"]:
-        """A quiet client, whose failures inside the block become StoreError."""
+    def open(self, *, create: bool = False, read_only: bool = False, **hooks: Any) -> Iterator[Client]:
+        """A quiet client, whose failures inside the block become StoreError. `hooks` are fields of the Client."""
         if self.database and not create and not self.database.exists():
             raise StoreError(
                 f"There is no study here: {self.database} does not exist. "
@@ -98,23 +153,27 @@ class Store:
             )
         from mlflow import MlflowClient
 
-        with _silenced(logging.getLogger("mlflow")), self.explained():
-            if self.database and self.artifacts:
-                if not self.database.exists():
-                    internals.create_database(self.database, self.artifacts)
-            elif self.uri.startswith(("postgresql", "mysql", "mssql")):
+        with _silenced(logging.getLogger("mlflow")), self.explained(), ExitStack() as resources:
+            uri, database = self.uri, self.database
+            if database and self.artifacts:
+                if not database.exists():
+                    internals.create_database(database, self.artifacts)
+                if read_only and (self.is_read_only or self.moves()):
+                    # MLflow cannot open a database to read only, and old paths must be rewritten, so it gets a copy.
+                    copy = Path(resources.enter_context(tempfile.TemporaryDirectory()), _DEFAULT_FILE)
+                    internals.copy_database(database, copy)
+                    uri, database = internals.sqlite_uri(copy), copy
+            elif uri.startswith(("postgresql", "mysql", "mssql")):
                 import sqlalchemy
 
                 # MLflow would try a dead database again and again.
-                sqlalchemy.create_engine(self.uri, poolclass=sqlalchemy.NullPool).connect().close()
-            client = MlflowClient(self.uri)
-            try:
-                if self.database and self.artifacts:
-                    internals.relocate(self.database, self.artifacts)
-                yield client
-            finally:
-                if self.database:
-                    internals.close_connections(client)
+                sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
+            client = MlflowClient(uri, self.registry or (uri if database else None))
+            if database:
+                resources.callback(internals.close_connections, client)
+                internals.relocate(database, self.moves())
+            is_remote = database is None or not (self.registry or uri).startswith("sqlite:")
+            yield Client(client, is_remote, self.registry_server, **hooks)
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -122,8 +181,7 @@ class Store:
         try:
             yield
         except Exception as error:
-            from_library = type(error).__module__.partition(".")[0] in {"mlflow", "sqlalchemy"}
-            if not (from_library or isinstance(error, OSError | sqlite3.Error)):
+            if not (is_from_a_store(error) or isinstance(error, OSError | sqlite3.Error | ImportError)):
                 raise
             raise StoreError(self._cause(error)) from None  # the chain would print the address
 
@@ -133,9 +191,17 @@ class Store:
             return f"The disk is full, so nothing more can be written to {self}. Free some space."
         if "must be in the 'active' state" in text:
             return f"The study has been deleted in MLflow ({self}). Restore it there, or it starts anew."
-        if re.search("Max retries exceeded|timeout exception|Connection refused", text):
-            return f"The MLflow server at {self} does not answer. Start it, or correct MLFLOW_TRACKING_URI."
-        return f"MLflow's store at {self} failed: {redacted(text.strip()).partition(chr(10))[0][:300]}"
+        if re.search("timeout exception|Connection refused|NameResolutionError|ConnectTimeoutError", text):
+            return f"The MLflow server at {self} does not answer. Start it, or correct its address."
+        if (
+            self.database
+            and self.database.exists()
+            and self.is_read_only
+            and re.search("readonly|denied|Read-only", text)
+        ):
+            return f"The store {self} can only be read. To write, work in another folder or set MLFLOW_TRACKING_URI."
+        failed = "kept failing for minutes" if isinstance(error, GaveUp) else "failed"
+        return f"MLflow's store at {self} {failed}: {redacted(text.strip()).partition(chr(10))[0][:300]}"
 
     def _is_full(self, error: Exception) -> bool:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(error):
@@ -143,21 +209,6 @@ class Store:
         # SQLite and shutil report a full disk in other words too.
         folder = self.database.parent if self.database else None
         return folder is not None and folder.exists() and shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES
-
-
-def upload(client: "MlflowClient", location: str, files: Mapping[str, bytes]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        internals.upload_folder(client, location, folder)
-
-
-def download(client: "MlflowClient", location: str, name: str) -> bytes:
-    from mlflow.artifacts import download_artifacts
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = download_artifacts(f"{location}/{name}", dst_path=folder, tracking_uri=client.tracking_uri)
-        return Path(path).read_bytes()
 
 
 def user() -> str:

@@ -1,67 +1,71 @@
-"""A study as an MLflow parent run, in an experiment of its name."""
+"""A study as an MLflow parent run."""
 
 import json
+import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 from typing import Any
 
-from mlflow import MlflowClient
-from mlflow.entities import Metric, RunTag, ViewType
+from mlflow.entities import Metric, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
 from gbmtune.errors import StoreError
+from gbmtune.formatting import markdown
 from gbmtune.tracking import runs, tags, trial_run
-from gbmtune.tracking.store import Store, upload, user
+from gbmtune.tracking.client import PRESENT, Client, ignoring
+from gbmtune.tracking.store import Store, user
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial, TrialFit
 from gbmtune.tuning.search import needed, outdated
 
-_VIEW = "trials"
 
-
-def trials_link(base: str, experiment_id: str) -> str:
+def trials_link(base: str, parent: Run) -> str:
     """The page of the study's trials in the UI that is served at `base`."""
-    query = f"workflowType=machine_learning&viewStateShareKey={_VIEW}"
-    return f"{base.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
+    query = f"workflowType=machine_learning&viewStateShareKey={parent.data.tags.get(tags.VIEW, 'trials')}"
+    return f"{base.rstrip('/')}/#/experiments/{parent.info.experiment_id}/runs?{query}"
+
+
+def report_link(base: str, parent: Run) -> str:
+    page = f"#/experiments/{parent.info.experiment_id}/runs/{parent.info.run_id}/artifacts/report.html"
+    return f"{base.rstrip('/')}/{page}" if base else page
 
 
 class StudyRun:
-    """The parent run with this name and key: the one there is, or a new one. The caller holds the study's lock."""
+    """The problem's parent run: the one there is, or a new one. The caller holds the study's lock."""
 
-    def __init__(
-        self, client: MlflowClient, store: Store, name: str, key: str, say: Callable[[str], None], is_refit: bool
-    ) -> None:
-        self.client = client
+    def __init__(self, client: Client, store: Store, problem: Problem, is_refit: bool) -> None:
+        self.client, name, key = client, problem.name, problem.key
         runs.end_dead_studies(client, store, name)
-        experiment_id = _experiment(client, store, name, say)
-        parents = runs.parent_runs(client, name)
-        for parent in parents:
-            if runs.is_alive_elsewhere(store, parent):
-                raise StoreError(
-                    f"The study {name!r} is being run by {parent.data.tags[tags.OWNER]}. Choose another --study or, "
-                    f"if that process has died, try again in {runs.SILENCE_SECONDS} seconds."
-                )
-        claim = {tags.OWNER: runs.owner(), tags.HEARTBEAT: str(time.time())}
+        for parent in runs.parent_runs(client, name, "attributes.status = 'RUNNING'"):
+            raise StoreError(
+                f"The study {name!r} is being run by {parent.data.tags[tags.OWNER]}. Choose another --study or, "
+                f"if that process has died, try again in {runs.SILENCE_SECONDS} seconds."
+            )
+        experiment_id = _experiment(client, store, problem)
+        parents = [run for run in runs.parent_runs(client, name) if run.info.experiment_id == experiment_id]
+        claim = {tags.OWNER: runs.owner(), tags.LOCK: store.lock_id(name), tags.HEARTBEAT: str(time.time())}
+        claim[tags.DESCRIPTION] = "**Starting.**"
         if same := [parent for parent in parents if parent.data.tags[tags.KEY] == key]:
             self.run = same[0]
             self.log(labels=claim)
             client.update_run(self.run.info.run_id, status="RUNNING")
             return
         if client.search_runs([experiment_id], f"tags.`{tags.KEY}` = '{key}'", ViewType.DELETED_ONLY, 1):
-            say(f"The study {name!r} was deleted in MLflow, so it starts anew.")
+            client.say(f"The study {name!r} was deleted in MLflow, so it starts anew.")
         elif parents and not is_refit:
-            say(
+            client.say(
                 f"The data, target, split or search differ from those of the earlier {name!r}, so this is a new study. "
                 "The earlier one stays, and its model versions still load."
             )
         identity = {tags.FORMAT: tags.FORMAT_VERSION, tags.STUDY: name, tags.KEY: key, tags.GROUP: key}
-        identity["mlflow.user"] = user()
-        title, kind = (f"{name} refit", {tags.REFIT: "true"}) if is_refit else (name, {})
-        self.run = client.create_run(experiment_id, tags=identity | claim | kind, run_name=title)
+        identity |= {"mlflow.user": user(), **({tags.REFIT: "true"} if is_refit else {tags.VIEW: f"trials-{key}"})}
+        self.run = client.create_run(
+            experiment_id, time.time(), identity | claim, f"{name} refit" if is_refit else name
+        )
 
-    def history(self, problem: Problem, say: Callable[[str], None]) -> tuple[list[Trial], dict[int, TrialFit]]:
+    def history(self, problem: Problem) -> tuple[list[Trial], dict[int, TrialFit]]:
         """The finished trials, and the fits that the search needs. Failed, damaged and outdated ones will run again."""
         for run in runs.trial_runs(self.client, self.run, "attributes.status = 'FAILED'"):
             runs.discard_trial(self.client, run)
@@ -76,7 +80,7 @@ class StudyRun:
             del trials[number]
 
         if stale := outdated(trials.values(), problem):
-            say(f"A tighter time budget shaped {len(stale)} of the recorded trials, so they run again.")
+            self.client.say(f"A tighter time budget shaped {len(stale)} of the recorded trials, so they run again.")
         for number in sorted(stale, reverse=True):  # were the first to go first, a kill would hide why the rest must
             discard(number)
         fits = {}
@@ -84,7 +88,7 @@ class StudyRun:
             if fit := trial_run.read_fit(self.client, found[trial.number]):
                 fits[trial.number] = fit
             else:
-                say(f"The files of trial {trial.number} are lost or damaged, so it runs again.")
+                self.client.say(f"The files of trial {trial.number} are lost or damaged, so it runs again.")
                 discard(trial.number)
         return list(trials.values()), fits
 
@@ -106,30 +110,32 @@ class StudyRun:
             synchronous=True,
         )
         if files:
-            upload(self.client, self.run.info.artifact_uri, files)
+            self.client.upload(self.run.info.artifact_uri, files)
 
     def save_view(self, ascending: bool, options: Iterable[str]) -> None:
-        """Store what `trials_link` opens: this study's trials, best first, with these options as columns."""
-        columns = ["metrics.`score`", "metrics.`best_round`", f"tags.`{tags.STATE}`"]
+        """Store what `trials_link` opens: this study's trials, best first, with as many options as fit on a screen."""
+        columns = ["metrics.`score`", f"tags.`{tags.STATE}`"]
+        shown = sorted(options, key=lambda name: name not in ("tree_depth", "learning_rate", "row_sample"))[:3]
         view = {
             "searchFilter": f"tags.`{tags.GROUP}` = '{self.run.data.tags[tags.KEY]}'",
             "orderByKey": columns[0],
             "orderByAsc": ascending,
-            "selectedColumns": [*columns, *(f"params.`{name}`" for name in options)],
+            "selectedColumns": [*columns, *(f"params.`{name}`" for name in shown)],
         }
-        self.client.set_experiment_tag(self.run.info.experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view))
+        tag = f"mlflow.sharedViewState.{self.run.data.tags.get(tags.VIEW, 'trials')}"
+        self.client.set_experiment_tag(self.run.info.experiment_id, tag, json.dumps(view))
 
     def end(self, status: str) -> None:
         runs.end_run(self.client, self.run, status)
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
-        """Show other machines on a shared server that the study is alive."""
+        """Show those who cannot see its lock that the study is alive."""
         stop = Event()
 
         def beat() -> None:
             while not stop.wait(runs.HEARTBEAT_SECONDS):
-                with suppress(MlflowException):  # the next trial's record reports it
+                with suppress(MlflowException, OSError, StoreError):  # the next trial's record reports it
                     self.log(labels={tags.HEARTBEAT: time.time()})
 
         Thread(target=beat, daemon=True).start()
@@ -139,22 +145,31 @@ class StudyRun:
             stop.set()
 
 
-def _experiment(client: MlflowClient, store: Store, name: str, say: Callable[[str], None]) -> str:
+def _experiment(client: Client, store: Store, problem: Problem) -> str:
+    name = problem.config.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or problem.name
     found = client.get_experiment_by_name(name)
-    if found is not None and found.lifecycle_stage == "active":
-        if tags.FORMAT not in found.tags:
-            client.set_experiment_tag(found.experiment_id, tags.FORMAT, tags.FORMAT_VERSION)
-        return found.experiment_id
-    if found is not None:
+    if found is not None and found.lifecycle_stage != "active":
         # A deleted experiment keeps its name, and only a live one can be renamed.
         aside = f"{name} (deleted, {found.experiment_id})"
         client.restore_experiment(found.experiment_id)
         client.rename_experiment(found.experiment_id, aside)
         client.delete_experiment(found.experiment_id)
-        say(f"The study {name!r} was deleted in MLflow, so it starts anew. The old one is in the bin as {aside!r}.")
-    location = None
-    if store.artifacts:
-        (folder := store.artifacts / store.file_name(name)).mkdir(parents=True, exist_ok=True)
-        location = folder.as_uri()
-    marks = {tags.FORMAT: tags.FORMAT_VERSION, "mlflow.experimentKind": "custom_model_development"}
-    return client.create_experiment(name, location, marks)
+        client.say(f"{name!r} was deleted in MLflow, so it starts anew. The old one is in the bin as {aside!r}.")
+    if found is None or found.lifecycle_stage != "active":
+        location = None
+        if store.artifacts:
+            (folder := store.artifacts / store.file_name(name)).mkdir(parents=True, exist_ok=True)
+            location = folder.as_uri()
+        marks = {tags.FORMAT: tags.FORMAT_VERSION, "mlflow.experimentKind": "custom_model_development"}
+        with ignoring(PRESENT):
+            client.create_experiment(name, location, marks)
+        found = client.get_experiment_by_name(name)
+    if tags.FORMAT not in found.tags:
+        client.set_experiment_tag(found.experiment_id, tags.FORMAT, tags.FORMAT_VERSION)
+    if tags.DESCRIPTION not in found.tags and name == problem.name:
+        # The browser, not the experiment, decides whether the UI opens on its GenAI page. That page shows this link.
+        link = f"#/experiments/{found.experiment_id}/runs?workflowType=machine_learning"
+        words = f"Predicts {markdown(problem.dataset.target.name)}. [Open the training runs]({link})"
+        client.set_experiment_tag(found.experiment_id, tags.DESCRIPTION, words)
+    store.adopt(found.artifact_location)
+    return found.experiment_id

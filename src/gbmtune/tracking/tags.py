@@ -8,6 +8,8 @@ KEY = "gbmtune.key"  # on parent runs: the digest of all that decides the trials
 DATA = "data"  # on parent runs: the table's file name, or what stands for it
 REFIT = "gbmtune.refit"  # on the parent runs that hold a refitted model, and no trials
 OWNER = "gbmtune.owner"  # on parent runs: who is running it
+LOCK = "gbmtune.lock"  # on parent runs: which lock file its owner holds
+VIEW = "gbmtune.view"  # on parent runs: the name of its table of trials in MLflow's UI
 HEARTBEAT = "gbmtune.heartbeat"  # on parent runs: when its owner was last alive, in seconds since the epoch
 
 TRIAL = "gbmtune.trial"  # on trial runs: the Trial, as JSON

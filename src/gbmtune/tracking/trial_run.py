@@ -3,24 +3,24 @@
 import io
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run
-from mlflow.exceptions import MlflowException
+from mlflow.entities import Metric, Param, Run, RunTag
 
 from gbmtune.engine.boosting import FitHistory
 from gbmtune.errors import ModelFileError
+from gbmtune.formatting import markdown, number
 from gbmtune.model.importance import Importance
 from gbmtune.model.model import Model
 from gbmtune.tracking import models, tags
+from gbmtune.tracking.client import ABSENT, Client, ignoring
 from gbmtune.tracking.runs import model_location
-from gbmtune.tracking.store import download, upload
 from gbmtune.tuning.records import TrialFit, TrialResult
 
 _HISTORY, _IMPORTANCE, _OOF = "history.json", "importance.json", "out_of_fold.npy"
-_CURVE_POINTS = 24  # each costs MLflow about 0.1 ms
+_CURVE_POINTS = 12  # each costs MLflow about 0.2 ms, and curve.png shows every round
 _MOST_PARAM_CHARACTERS = 6000
 
 
@@ -33,7 +33,7 @@ def fit_files(fit: TrialFit) -> dict[str, bytes]:
     return {_HISTORY: json.dumps(vars(fit.model.history)).encode(), _IMPORTANCE: json.dumps(importance).encode()}
 
 
-def log_trial(client: MlflowClient, parent: Run, result: TrialResult, plots: Mapping[str, bytes]) -> None:
+def log_trial(client: Client, parent: Run, result: TrialResult, plots: Mapping[str, bytes]) -> None:
     """Write one child run. It ends last of all, so a run that has ended is whole."""
     trial, fit = result.trial, result.fit
     ended = int(1000 * (trial.started + trial.seconds))
@@ -43,10 +43,9 @@ def log_trial(client: MlflowClient, parent: Run, result: TrialResult, plots: Map
         tags.NUMBER: str(trial.number),
         tags.STATE: trial.state,
         tags.TRIAL: trial.to_json(),
-        **({tags.DESCRIPTION: trial.error} if trial.error else {}),
     }
     name = f"trial-{trial.number}"
-    run = client.create_run(parent.info.experiment_id, int(1000 * trial.started), run_tags, name).info
+    run = client.create_run(parent.info.experiment_id, trial.started, run_tags, name).info
     metrics = []
     if fit is not None and trial.score is not None:
         logged = models.log_model(client, run, name, fit.model)
@@ -54,7 +53,7 @@ def log_trial(client: MlflowClient, parent: Run, result: TrialResult, plots: Map
         if trial.state == "complete":
             np.save(buffer := io.BytesIO(), fit.oof)
             files[_OOF] = buffer.getvalue()
-        upload(client, run.artifact_uri, files)
+        client.upload(run.artifact_uri, files)
         single = {"best_round": fit.model.history.best_round, "work": trial.work}
         single |= {f"best_{metric}": score for metric, score in result.scores.items()}
         metrics = [
@@ -63,8 +62,21 @@ def log_trial(client: MlflowClient, parent: Run, result: TrialResult, plots: Map
             *(Metric("fold_score", score, ended, fold) for fold, score in enumerate(trial.fold_scores, 1)),
             *_curves(fit.model.history, ended),
         ]
-    client.log_batch(run.run_id, metrics, params(result.options), synchronous=True)
+    note = RunTag(tags.DESCRIPTION, _trial_description(result, run.run_id))
+    client.log_batch(run.run_id, metrics, params(result.options), [note], synchronous=True)
     client.set_terminated(run.run_id, "FINISHED" if fit else "FAILED", ended)
+
+
+def _trial_description(result: TrialResult, run_id: str) -> str:
+    trial = result.trial
+    if result.fit is None:
+        return f"**Failed:** {markdown(trial.error or '')}"
+    folds = f"{len(trial.fold_scores)} fold{'s' * (len(trial.fold_scores) > 1)}"
+    state = "**Pruned** as unpromising, with an estimated" if trial.state == "pruned" else "**Complete**, with a"
+    return (
+        f"{state} validation {result.fit.model.metric} of {number(trial.score)} from {folds}.\n\n"
+        f"![Train and validation loss by round](get-artifact?run_uuid={run_id}&path=curve.png)"
+    )
 
 
 def _curves(history: FitHistory, timestamp: int) -> list[Metric]:
@@ -72,24 +84,21 @@ def _curves(history: FitHistory, timestamp: int) -> list[Metric]:
     spread = 1 + (len(history.train) - 1) * np.linspace(0, 1, _CURVE_POINTS) ** 2
     rounds = sorted({*spread.round().astype(int).tolist(), history.best_round})
     return [
-        Metric(f"{part}_{history.metric}", curve[number - 1], timestamp, number)
+        Metric(f"{part}_{history.metric}", curve[step - 1], timestamp, step)
         for part, curve in (("train", history.train), ("valid", history.valid))
-        for number in rounds
+        for step in rounds
     ]
 
 
-def read_fit(client: MlflowClient, run: Run) -> TrialFit | None:
-    """What `log_trial` stored, or None if any of it is lost or damaged."""
+def read_fit(client: Client, run: Run) -> TrialFit | None:
+    """What `log_trial` stored, or None if any of it is lost or damaged. A file that cannot be fetched is neither."""
 
     def read(name: str) -> bytes:
-        return download(client, run.info.artifact_uri, name)
+        return client.download(run.info.artifact_uri, name)
 
-    try:
-        model_file = download(client, model_location(client, run), tags.MODEL_FILE)
+    with suppress(ModelFileError, FileNotFoundError, ValueError, EOFError), ignoring(ABSENT):
+        model_file = client.download(model_location(client, run), tags.MODEL_FILE)
         stored = json.loads(read(_IMPORTANCE))
         importance = Importance(**stored | {"mean": np.array(stored["mean"]), "std": np.array(stored["std"])})
-        oof = np.load(io.BytesIO(read(_OOF)))
-        return TrialFit(Model.from_bytes(model_file), importance, oof)
-    except (ModelFileError, MlflowException, OSError, ValueError, EOFError):
-        client.get_run(run.info.run_id)  # raises if it is the store that has failed, not the file
-        return None
+        return TrialFit(Model.from_bytes(model_file), importance, np.load(io.BytesIO(read(_OOF))))
+    return None

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from gbmtune.errors import StoreError
-from gbmtune.interrupts import wait_for
+from gbmtune.interrupts import TICK_SECONDS, wait_for
 from gbmtune.tracking.store import Store
 
 T = TypeVar("T")
@@ -41,14 +41,16 @@ class Writer:
         self._waiting.append(future := self._thread.submit(guarded))
         return future
 
-    def check(self, most_waiting: int = _MOST_WAITING) -> None:
-        """Raise if a write has failed, and wait while too many are waiting."""
-        while self._waiting and (self._waiting[0].done() or len(self._waiting) > most_waiting):
-            wait_for(self._waiting.popleft())
+    def check(self, is_store_down: Callable[[], bool]) -> None:
+        """Raise if a write has failed. While too many are queued, wait, unless trials should go on through a fault."""
+        while self._waiting and (self._waiting[0].done() or (self.backlog > _MOST_WAITING and not is_store_down())):
+            if wait([self._waiting[0]], TICK_SECONDS).done:
+                self._waiting.popleft().result()
 
     def answer(self, ask: Callable[[], T]) -> T:
         future = self.queue(ask)
-        self.check(most_waiting=0)
+        while self._waiting:
+            wait_for(self._waiting.popleft())
         return future.result()
 
     def refuse_if_late(self) -> None:

@@ -1,8 +1,12 @@
 """Running trials on a Dask cluster. Dask schedules them, and runs a trial again if its worker dies."""
 
 import logging
+import pickle
+import uuid
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from threading import Event
 from typing import Any
@@ -25,21 +29,15 @@ class _ObjectivePlugin(WorkerPlugin):
 
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
-        self.version = version("gbmtune")
 
     def setup(self, worker: Any) -> None:
-        if (installed := version("gbmtune")) != self.version:
-            raise GbmtuneError(f"A worker has gbmtune {installed}, but this machine has {self.version}.")
         self.stop = Event()
 
     def teardown(self, worker: Any) -> None:
-        if hasattr(self, "stop"):
-            self.stop.set()
+        self.stop.set()
 
-
-def _run_on_worker(plugin_name: str, plan: Plan) -> TrialResult:
-    plugin: Any = get_worker().plugins[plugin_name]
-    return run_trial(plugin.objective, plan, 1, plugin.stop)
+    def run(self, pickled_plan: bytes) -> TrialResult:
+        return run_trial(self.objective, pickle.loads(pickled_plan), 1, self.stop)
 
 
 @contextmanager
@@ -63,17 +61,52 @@ def connect(scheduler: "str | Client") -> Iterator[Client]:
 
 
 @contextmanager
-def cluster_workers(client: Client, objective: Objective, key: str) -> Iterator[Submit]:
-    # The name is the study's, so a continued study replaces what a killed one left on the workers.
-    name = f"gbmtune-{key}"
-    try:
-        client.register_plugin(_ObjectivePlugin(objective), name=name)
-    except Exception as error:
-        raise GbmtuneError(f"The cluster cannot take the study. Is gbmtune installed there? ({error!r})") from error
+def cluster_workers(client: Client, objective: Objective) -> Iterator[Submit]:
+    name, release, pending = f"gbmtune {client.id} {uuid.uuid4().hex}", version("gbmtune"), list[Future[TrialResult]]()
+
+    # Nested functions travel as code, so these two run under any release of gbmtune, or none.
+    def check_release() -> None:
+        if (installed := version("gbmtune")) != release:
+            raise ImportError(f"A worker has gbmtune {installed}, but this machine has {release}.")
+
+    def run_on_worker(pickled_plan: bytes) -> TrialResult:
+        check_release()
+        return get_worker().plugins[name].run(pickled_plan)  # type: ignore[attr-defined]
+
+    def submit(plan: Plan) -> Future[TrialResult]:
+        for future in [each for each in pending if each.done()]:
+            pending.remove(future)
+            if not future.cancelled() and isinstance(error := future.exception(), ImportError):
+                raise GbmtuneError(f"{error} Install the same release there, and run the same command again.")
+        pending.append(executor.submit(run_on_worker, pickle.dumps(plan)))
+        return pending[-1]
+
     executor = client.get_executor(pure=False)
     try:
-        yield lambda plan: executor.submit(_run_on_worker, name, plan)
+        try:
+            client.run(check_release)
+            _free_abandoned_tables(client)
+            client.register_plugin(_ObjectivePlugin(objective), name=name)
+        except Exception as error:
+            raise GbmtuneError(
+                f"The cluster cannot take the study. Is this gbmtune installed there? ({error})"
+            ) from error
+        if not client.nthreads():
+            warnings.warn("The cluster has no worker yet, so the study waits for one.", stacklevel=1)
+        yield submit
     finally:
         if client.status == "running":
             executor.shutdown(wait=False)
-            client.unregister_worker_plugin(name)
+            with suppress(Exception):  # some workers, or all, may never have taken it
+                client.unregister_worker_plugin(name)
+
+
+def _free_abandoned_tables(client: Client) -> None:
+    """A killed study leaves its plugin, and so its table, on the workers."""
+    plugins, clients = client.run_on_scheduler(
+        lambda dask_scheduler: ([*dask_scheduler.worker_plugins], [*dask_scheduler.clients])
+    )
+    for name in plugins:
+        if name.startswith("gbmtune ") and name.split()[1] not in clients:
+            with suppress(Exception):  # another study may be doing the same
+                client.unregister_worker_plugin(name)
