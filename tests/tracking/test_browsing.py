@@ -58,6 +58,7 @@ def test_the_pages_tell_the_story_within_the_screen(tuned, browser):
                     expect(page.get_by_text(text).first).to_be_in_viewport(ratio=0.9, timeout=60_000)
 
             page.goto(link)
+            page.get_by_role("button", name="Close").first.click(timeout=60_000)  # MLflow's assistant opens once
             assert_in_view("tree_depth", "row_sample", "pruned")
             page.goto(f"{runs_page}/{pruned.info.run_id}")
             assert_in_view("as unpromising", "Parent run")
