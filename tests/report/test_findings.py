@@ -62,7 +62,9 @@ def test_confusion_and_areas_match_scikit_learn(classes):
     counts = [[int(text or 0) for text in row] for row in found.confusion.texts]
     assert counts == confusion_matrix(test["price"], model.predict(test)).tolist()
     chances = dict(zip(model.classes, model.predict_proba(test).T, strict=True))
-    areas = {f"price = {name}: AUC {roc_auc_score(test['price'] == name, column):.3f}" for name, column in chances.items()}
+    areas = {
+        f"price = {name}: AUC {roc_auc_score(test['price'] == name, column):.3f}" for name, column in chances.items()
+    }
     named = {mark.label for mark in found.charts[0].marks if mark.label}
     assert len(named) == classes - 1
     assert named <= areas

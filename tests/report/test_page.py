@@ -161,7 +161,7 @@ def test_the_words_are_plain_and_the_page_fits_a_phone(browser):
     table = houses().with_columns(price=pl.format("a long name {}", pl.col("price").rank("ordinal") * 3 // 401))
     result = tune(table, trials=2, study="phone")
     report, constant = Page(result), result.verdict.baselines["constant"].score
-    assert not re.search(r"\de-\d|starting point", report.text)
+    assert not re.search(r"\de-\d|gain over it", report.text)
     assert all(words in report.text for words in ("log_loss is how", "on this fold", "price = a long name 0"))
     assert float(re.findall(r"to (\S+) better", report.text)[-1]) <= round(constant, 2)
 

@@ -35,6 +35,7 @@ _PART_SECONDS = 0.7  # a part starts only with this much of a time budget left
 # Work is counted, not timed, so a study always gets the same report. A unit is about a nanosecond of one core.
 _PART_WORK, _SHAPLEY_WORK = 2.5e8, 5e8
 _PREDICT_LEAF, _PREDICT_TREE, _SHAPLEY_LEAF, _VALUE = 0.015, 0.4, 3.0, 10.0
+_DERIVED_FEATURE, _NETWORK = 60.0, 1000.0
 _FLAGS = ["data", "target", "test_data", "task", "metric", "weight", "group", "time", "seed", "trials", "study"]
 _SPEED_ONLY = {"threads": None, "time_budget": None}
 
@@ -93,7 +94,7 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
     bars, matrix = importance_bars(fit.importance, best.number), trained_on.matrix
     leading = [name for name, value in zip(bars.names, bars.values, strict=True) if value > 0]
     predictions, explanations = affordable_rows(model)
-    explained = matrix[sample_rows(len(matrix), int(np.clip(explanations, 32, 600)))]
+    explained = matrix[sample_rows(len(matrix), int(np.clip(explanations, 16, 600)))]
     held_out = part("the errors", lambda: _held_out(search, final, threads))
     page = _TEMPLATES.get_template("report.html").render(
         result=result,
@@ -122,9 +123,11 @@ def affordable_rows(model: Model) -> tuple[int, int]:
     """How many rows one part of the report may predict, and how many it may explain."""
     predicting = explaining = 0.0
     outputs, features = model.loss.outputs, model.schema.features
+    networks = max(1, sum(bool(member.network) for member in model.members))  # they share one
     for member in model.members:
         leaves, columns = len(member.forest.leaves), len({features[at].column for at in member.inputs})
         work = _PREDICT_LEAF * leaves + _PREDICT_TREE * member.forest.trees + _VALUE * (len(features) + 4 * outputs)
+        work += _DERIVED_FEATURE * len(member.features.derived) + _NETWORK * bool(member.network) / networks
         predicting += work
         if member.background is None:
             explaining += _SHAPLEY_LEAF * leaves + _VALUE * len(model.schema.columns) * outputs
@@ -137,7 +140,7 @@ def _held_out(search: Search, final: FinalModel, threads: int) -> HeldOut:
     problem, model = search.problem, final.scored
     if (every := problem.test) is None:
         rows = sample_rows(len(problem.held_out.y), _MOST_ROWS // model.loss.outputs + _FEWEST_ROWS)
-        raw = np.sum([weight * search.fits[number].oof[:, rows] for number, weight in final.blend.items()], axis=0)
+        raw = search.blended(final.blend)[:, rows]
         data = problem.held_out.take(rows)
         return HeldOut("validation", len(problem.held_out.y), model.outcome(raw, data.y, data.weights))
 

@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
+from statistics import fmean
 
-import numpy as np
 import polars as pl
 
 from gbmtune.formatting import markdown, number, printable
@@ -11,6 +11,7 @@ from gbmtune.model.metrics import METRICS, best_threshold
 from gbmtune.model.model import Model
 from gbmtune.options import GBMOptions
 from gbmtune.tuning.final_model import FinalModel
+from gbmtune.tuning.payoff import features_found, search_payoff
 from gbmtune.tuning.records import CONSTANT, UNTUNED, Trial
 from gbmtune.tuning.search import Search
 from gbmtune.tuning.space import distributions, option_importances
@@ -39,6 +40,8 @@ class TuneResult:
     trials: pl.DataFrame  # one row for each trial: its origin, state, score and searched options
     notes: list[str]  # on the data: what was decided, and then the warnings
     warnings: list[str]
+    payoff: str  # what the search bought, in words
+    features_found: list[str]  # the derived features that `model` gains most from
     threshold_advice: str  # where no row is labelled positive
     run_id: str = ""
     version: str = ""  # of `model` in the registry
@@ -82,7 +85,7 @@ class TuneResult:
     def conclusion(self) -> str:
         """The verdict, which credits the search only if one of its trials is in the final model."""
         if self.trials.filter(pl.col("number").is_in(list(self.blend)), origin="sampled").is_empty():
-            return verdict_in_words(self.verdict, "Blending the preset trials, not the search,")
+            return verdict_in_words(self.verdict, "Blending the starting points, not the search,")
         return verdict_in_words(self.verdict, "Tuning and blending" if len(self.blend) > 1 else "Tuning")
 
     @property
@@ -119,6 +122,8 @@ class TuneResult:
             ("Threshold", "" if model.threshold is None else f"positive above a probability of {model.threshold:.3g}"),
             *(self._test_rows(self.verdict) if self.verdict else []),
             ("Verdict", self.conclusion),
+            ("Search", self.payoff),
+            ("Features found", "; ".join(printable(words, 120) for words in self.features_found)),
             ("Labels", self.threshold_advice),
             ("Rows", self.rows_seen),
             ("Aliases", self.aliases),
@@ -129,7 +134,7 @@ class TuneResult:
 
     def _trials(self) -> str:
         states, starts = self.trials["state"].to_list(), int((self.trials["origin"] != "sampled").sum())
-        counts = {"preset": starts}
+        counts = {f"starting point{'s' * (starts > 1)}": starts}
         counts |= {state: states.count(state) for state in ("pruned", "failed")}
         kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
         return f"{len(states)}{f' ({kinds})' if kinds else ''}; the best is trial {self.best_trial.number}"
@@ -153,7 +158,8 @@ def make_result(search: Search, final: FinalModel) -> TuneResult:
     for trial in trials:
         options = asdict(problem.options(trial.changes, trial.origin))
         facts = {"number": trial.number, "origin": trial.origin, "state": trial.state, "score": trial.score}
-        rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work})
+        gain = fmean(trial.fold_gains) if trial.fold_gains else None
+        rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work, "gain": gain})
     scored_rows = len(problem.dataset if final.refitted else problem.folds[0].train)
     return TuneResult(
         study=problem.name,
@@ -174,6 +180,8 @@ def make_result(search: Search, final: FinalModel) -> TuneResult:
         trials=pl.DataFrame(rows, infer_schema_length=None, strict=False),
         notes=[*problem.table.decisions, *problem.table.warnings],
         warnings=list(problem.table.warnings),
+        payoff=search_payoff(search),
+        features_found=features_found(final.model),
         threshold_advice=_threshold_advice(search, final),
     )
 
@@ -183,8 +191,7 @@ def _threshold_advice(search: Search, final: FinalModel) -> str:
     model, valid, test = final.scored, search.problem.held_out, search.problem.test
     if (positive := model.target.positive) is None:
         return ""
-    raw = np.sum([weight * search.fits[number].oof for number, weight in final.blend.items()], axis=0)
-    outcome = model.outcome(raw, valid.y, valid.weights)
+    outcome = model.outcome(search.blended(final.blend), valid.y, valid.weights)
     judged = model.outcome(model.raw_scores(test.matrix), test.y, None) if test else outcome
     if (judged.decisions == positive).any():
         return ""

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from gbmtune.config.settings import Config
+from gbmtune.data.io.sources import is_column_name
 from gbmtune.data.table import with_target
 from gbmtune.engine.threads import thread_count
 from gbmtune.formatting import number
@@ -45,7 +46,9 @@ def tune(
     `scheduler` is a Dask scheduler's address or a `distributed.Client`. The same call continues a stopped study.
     """
     started = time.monotonic()
-    if not isinstance(target, str | int | None):
+    if is_column_name(target, data):
+        target = str(target)
+    elif target is not None:
         given = Config.load(config, **settings)
         indexes = tuple(filter(None, (given.weight, given.group, given.time)))  # each may name a pandas index
         data, target = with_target(data, target, given.read, indexes)

@@ -56,6 +56,7 @@ def log_trial(client: Client, parent: Run, result: TrialResult, plots: Mapping[s
         client.upload(run.artifact_uri, files)
         single = {"best_round": fit.model.history.best_round, "work": trial.work}
         single |= {f"best_{metric}": score for metric, score in result.scores.items()}
+        single |= {"gain": float(np.mean(trial.fold_gains))} if trial.fold_gains else {}
         metrics = [
             Metric("score", trial.score, ended, 0, model_id=logged.model_id),
             *(Metric(key, value, ended, 0) for key, value in single.items()),
