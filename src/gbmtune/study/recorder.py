@@ -133,6 +133,10 @@ class Recorder:
         def write() -> str:
             version = self._register(model, recipe, {tags.SCORED_ON: "no"})
             self._study.client.set_registered_model_alias(self._problem.name, tags.REFITTED, version)
+            words = (
+                f'**Refitted**, and not scored. Reload: `gbmtune.load_best("{self._problem.name}", version={version})`'
+            )
+            self._study.log(labels={tags.DESCRIPTION: words})
             return version
 
         return self.writer.answer(write)
