@@ -66,5 +66,5 @@ search:
 
 final:
   refit: true
-  blend: 8                # the most trials in the final model
+  blend: 12               # the most trials in the final model
   reserve_seconds: 3      # the part of a time budget that is kept for scoring, registering and the report

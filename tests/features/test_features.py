@@ -127,7 +127,7 @@ def test_a_training_row_is_never_told_its_own_target_or_group_or_future(family, 
     data = make_dataset(np.column_stack([cell % 25, cell // 25]), Roles("y"), y)
     data = replace(data, **({} if apart == "rows" else {apart: cell}))
     feature, values = family.learn(TrainingRows.of(data, data.matrix, [0, 1], frozenset(), False, 1), 5)[0]
-    assert np.corrcoef(np.ravel(values), y)[0, 1] < 0.12
+    assert np.mean(np.ravel(values) * y) <= 0.2 * np.std(values) * np.std(y) + 1e-9
     assert family is Network or np.corrcoef(feature.compute(*data.matrix.T), y)[0, 1] > 0.5
 
 

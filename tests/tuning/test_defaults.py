@@ -97,3 +97,12 @@ def test_the_order_of_dropped_columns_and_kinds_makes_no_other_study():
     a = problem(drop=["noise", "town"], kinds=kinds)
     b = problem(drop=["town", "noise"], kinds=dict(reversed(kinds.items())))
     assert repr(a.identity) == repr(b.identity)
+
+
+def test_copies_are_no_skill_and_a_few_repeats_are_left_to_the_folds():
+    random = np.random.default_rng(0)
+    coins = pl.DataFrame(random.normal(size=(300, 4))).with_columns(price=random.random(300) < 0.5)
+    assert final(pl.concat([coins] * 4), metric="auc").verdict.baselines["constant"].gain_low < 0
+    study = problem(pl.concat([coins, coins[:50]]))
+    assert not set(study.dataset.rows % 300) & set(study.test.rows % 300)
+    assert any(set(fold.train.rows % 300) & set(fold.valid.rows % 300) for fold in study.folds)

@@ -4,24 +4,23 @@ Equal rows are not always copies. In a table of a few coarse columns they are se
 repeat old ones too, so there it is right to score a model on them.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from gbmtune.arrays import Array, sample_rows
+from gbmtune.arrays import Array, hash_rows, sample_rows
 from gbmtune.data.dataset import Dataset
 
 _MOST_COPIES = 20  # a table whose average row comes more often than this has few distinct rows by nature
 _DISAGREEING = 0.15  # further targets for each repeated input; copies would have none
 _MOSTLY = 0.75
 _SAMPLE_ROWS = 2000
+_LEAST_DISTINCT = 0.7
 
 
 def copy_groups(data: Dataset) -> Array | None:
     """A code for each row, which its copies share. None if the table has no copies."""
     matrix = data.matrix
-    input_hashes = _row_hashes([*matrix.T, *([] if data.order is None else [data.order])], len(data))
-    row_hashes = _row_hashes([input_hashes >> 32, input_hashes & 0xFFFFFFFF, data.y], len(data))
+    input_hashes = hash_rows([*matrix.T, *([] if data.order is None else [data.order])], len(data))
+    row_hashes = hash_rows([input_hashes >> 32, input_hashes & 0xFFFFFFFF, data.y], len(data))
     if np.diff(np.sort(row_hashes)).all():
         return None
     _, inputs, input_counts = np.unique(input_hashes, return_inverse=True, return_counts=True)
@@ -48,28 +47,25 @@ def copy_groups(data: Dataset) -> Array | None:
     return first[groups] if len(first) < len(data) else None
 
 
+def is_mostly_copies(groups: Array | None) -> bool:
+    """Whether folds, and not only the test share, must keep these copies together.
+
+    Where a minority of rows repeat, some new rows will repeat old ones too, and a model that is tuned never to see
+    that does worse on them. Where much of the table is copies, the file was made so, and tuning would learn it by heart.
+    """
+    return groups is not None and len(np.unique(groups)) < _LEAST_DISTINCT * len(groups)
+
+
 def first_copies(data: Dataset, groups: Array | None) -> Array:
     """For each row, the index of the first row that has its group from `copy_groups` and its target."""
     if groups is None:
         return np.arange(len(data))
-    _, first, rows = np.unique(_row_hashes([groups, data.y], len(data)), return_index=True, return_inverse=True)
+    _, first, rows = np.unique(hash_rows([groups, data.y], len(data)), return_index=True, return_inverse=True)
     return first[rows]
 
 
 def _chance_of_repeat(matrix: Array) -> float:
     """The share of made-up rows that the table holds, where each column's value is drawn from a different row."""
     sample, random = matrix[sample_rows(len(matrix), _SAMPLE_ROWS)], np.random.default_rng(0)
-    made_up = _row_hashes(map(random.permutation, sample.T), len(sample))
-    return float(np.isin(made_up, _row_hashes(matrix.T, len(matrix))).mean())
-
-
-def _row_hashes(columns: Iterable[Array], rows: int) -> Array:
-    hashes = np.zeros(rows, np.uint64)
-    for values in columns:
-        bits = np.add(values, 0.0, dtype=np.float64)  # -0.0 becomes 0.0
-        bits[np.isnan(bits)] = np.nan  # NaN has many bit patterns
-        hashes ^= bits.view(np.uint64)
-        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
-            hashes ^= hashes >> 31
-            hashes *= np.uint64(multiplier)
-    return hashes
+    made_up = hash_rows(map(random.permutation, sample.T), len(sample))
+    return float(np.isin(made_up, hash_rows(matrix.T, len(matrix))).mean())

@@ -8,7 +8,7 @@ import polars as pl
 
 from gbmtune.arrays import Array
 from gbmtune.data.columns import Column
-from gbmtune.data.copies import copy_groups
+from gbmtune.data.copies import copy_groups, is_mostly_copies
 from gbmtune.data.dataset import Dataset, group_codes, parse_weights, usable_rows, without_unusable_rows
 from gbmtune.data.drift import usual_values
 from gbmtune.data.forked import fork_safe
@@ -48,7 +48,8 @@ def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) ->
             check_length(labels, len(next(iter(table.values()))), "target")
         dataset = infer_dataset(table, roles, reading, labels, weights, positional=array is not None)
         if dataset.groups is None and any(100 * f.levels > len(dataset) for f in dataset.schema.features):
-            dataset = replace(dataset, groups=copy_groups(dataset))  # a rare level's target mean must not see a copy
+            groups = copy_groups(dataset)  # a rare level's target mean must not see a copy
+            dataset = replace(dataset, groups=groups if is_mostly_copies(groups) else None)
     reading.warn()
     return dataset
 

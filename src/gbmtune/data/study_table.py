@@ -44,7 +44,7 @@ def load_study_table(source: Any, roles: Roles, read_options: ReadOptions | None
     decisions = (data.target.describe() + share, *data.schema.describe())
     if data.groups is None and (groups := copy_groups(data)) is not None:
         data, copies = replace(data, groups=groups), len(data) - len(np.unique(first_copies(data, groups)))
-        decisions += (f"Copies of other rows: {copies:,} of {len(data):,}, kept with them in every split",)
+        decisions += (f"Copies of other rows: {copies:,} of {len(data):,}, never on both sides of the test split",)
     warnings = (*reading.notes, *study_warnings(data, roles))
     return StudyTable(data, roles, sample, decisions, warnings, _fingerprint(table, roles, data))
 

@@ -1,5 +1,6 @@
 """Blending trials by their out-of-fold predictions: choosing the members, and measuring what one more would add."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,7 +13,9 @@ from gbmtune.model.model import Model
 
 _VOTES = 12
 _NEW_SHARE = 1 / 3  # of a trial that is tried in a blend
-_FIRST_VOTES = 4  # go to the best trials, so that a blend cannot be fitted to the validation rows' noise alone
+FEW_ROWS = 3500  # held-out rows, below which a search soon fits their noise
+_NOISE = 0.8  # over the root of the rows: about the share of a loss by which two blends of a few rows differ by chance
+_WORTH_A_MEMBER = 3e-4  # of the loss
 
 
 @dataclass(frozen=True)
@@ -41,19 +44,18 @@ class Blender:
         return (before - self.loss(mixed + _NEW_SHARE * (self.averaged(raw) - mixed))) / (before or 1)
 
     def choose(self, oofs: Mapping[int, Array], most: int) -> dict[int, float]:
-        """Weights for at most `most` of these trials, heaviest first, by Caruana's greedy ensemble selection.
+        """Weights for at most `most` of these trials, heaviest first, by greedy ensemble selection.
 
-        Each vote goes to the trial that most improves the average. Whole votes fit noise far less than free weights.
+        Each vote goes to the trial that most improves the average. With few rows, that soon fits their noise, so a
+        trial gets one vote at most, and the largest blend that is not clearly worse than the best one wins.
         """
-        averaged = {number: self.averaged(raw) for number, raw in oofs.items()}
-        ranked = sorted(averaged, key=lambda number: self.loss(averaged[number]))
-        votes = ranked[: max(1, min(_FIRST_VOTES, most // 2, len(ranked) // 2))]
-        summed = np.sum([averaged[number] for number in votes], axis=0)
-        for size in range(len(votes) + 1, _VOTES + 1):
-            allowed = ranked if len(set(votes)) < most else dict.fromkeys(votes)
-            votes.append(min(allowed, key=lambda number: self.loss((summed + averaged[number]) / size)))
-            summed = summed + averaged[votes[-1]]
-        return {
-            number: votes.count(number) / _VOTES
-            for number in sorted(dict.fromkeys(votes), key=votes.count, reverse=True)
-        }
+        averaged, rows = {number: self.averaged(raw) for number, raw in oofs.items()}, len(self.held_out)
+        summed, votes, losses = np.zeros(1), list[int](), []
+        for size in range(1, min(most, len(oofs)) + 1 if rows < FEW_ROWS else _VOTES + 1):
+            allowed = [n for n in oofs if (n not in votes if rows < FEW_ROWS else n in votes or len(set(votes)) < most)]
+            loss, number = min((self.loss((summed + averaged[number]) / size), number) for number in allowed)
+            summed, votes = summed + averaged[number], [*votes, number]
+            losses.append(loss if rows < FEW_ROWS else loss * (1 + _WORTH_A_MEMBER * len(set(votes))))
+        is_good = np.array(losses) <= min(losses) + abs(min(losses)) * _NOISE / rows**0.5
+        votes = votes[: 1 + int(np.flatnonzero(is_good)[-1] if rows < FEW_ROWS else np.argmin(losses))]
+        return {number: count / len(votes) for number, count in Counter(votes).most_common()}

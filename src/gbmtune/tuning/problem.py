@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from gbmtune.config.settings import Changes, Config, Origin
+from gbmtune.data.copies import is_mostly_copies
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Roles
@@ -162,6 +163,8 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
         table, test = load_test_table(table, own_test, config.read)
     elif validation.test_fraction:
         data, test = map(data.take, holdout(data, roles, validation.test_fraction, config.seed))
+    if roles.group is None and not is_mostly_copies(data.groups):
+        data, table = replace(data, groups=None), replace(table, dataset=replace(table.dataset, groups=None))
     splits = make_folds(data, roles, fold_count(validation, len(data)), validation.holdout_fraction, config.seed)
     folds = [Fold(data.take(train), data.take(valid)) for train, valid in splits]
     with ThreadPoolExecutor(threads) as pool:  # now, so that a cluster's workers need not each do it

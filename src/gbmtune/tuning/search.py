@@ -20,7 +20,7 @@ from gbmtune.interrupts import TICK_SECONDS
 from gbmtune.model.metrics import Metric
 from gbmtune.options import GBMOptions
 from gbmtune.tuning import policy
-from gbmtune.tuning.blend import Blender
+from gbmtune.tuning.blend import FEW_ROWS, Blender
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial, TrialFit, TrialResult
 from gbmtune.tuning.strategies import strategies_for
@@ -29,6 +29,7 @@ from gbmtune.tuning.trial import Plan, failed_trial
 from gbmtune.tuning.workers import Submit
 
 _MOST_FAILURES = 5
+_FEW_ROWS_ROUNDS = 0.75
 _BUDGET_SHARE = 0.08  # the most of a time budget for one trial: a trial that is cut off gives nothing
 
 
@@ -81,10 +82,13 @@ class Search:
     def fitted_options(self, trial: Trial, rows: int | None = None) -> GBMOptions:
         """The trial's options for a fit without validation rows, by default on the whole table.
 
-        More rows bear more trees, but a `rounds` that the user has fixed stays a limit.
+        More rows bear more trees, but a `rounds` that the user has fixed stays a limit. A classifier of few rows gets
+        fewer: its folds' best rounds are late by luck, and a late round costs it much more than an early one.
         """
         problem = self.problem
         growth = (rows or len(problem.table.dataset)) / problem.fold_rows if problem.config.final.refit else 1
+        if problem.config.final.refit and problem.dataset.target.labels and len(problem.dataset) < FEW_ROWS:
+            growth *= _FEW_ROWS_ROUNDS
         rounds = round(fmean(trial.best_rounds) * growth)
         most = trial.rounds if "rounds" in problem.config.options else math.inf
         return replace(self.options(trial), rounds=int(max(1, min(rounds, most))))

@@ -1,18 +1,18 @@
 """Target means and counts over the exact values of two or three columns together, as CatBoost has for categories."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from gbmtune.arrays import Array
+from gbmtune.arrays import Array, hash_rows
 from gbmtune.features.families.base import DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
 
 _CANDIDATES = 8  # for each feature that is asked for
 _PRIOR_ROWS = 3.0
 _MOST_CELLS, _MOST_CELLS_PER_ROW = 50_000, 0.75  # finer cells would be a list of the training rows
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Cross(DerivedFeature):
         """Sets of columns are drawn by importance, and those whose cells best predict a pilot's residuals are kept."""
         data, random, found = rows.data, np.random.default_rng(0), []
         for inputs, output in _promising_sets(rows, _CANDIDATES * count, random):
-            cells, codes = np.unique(_hashes(map(data.column, inputs)), return_inverse=True)
+            cells, codes = np.unique(_cells_of([*map(data.column, inputs)]), return_inverse=True)
             if len(cells) > min(_MOST_CELLS, _MOST_CELLS_PER_ROW * len(data)):
                 continue
             weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
@@ -52,21 +52,26 @@ class Cross(DerivedFeature):
         return found[:count]
 
     def compute(self, *columns: Array) -> Array:
-        cells = _hashes(columns)
-        at = np.searchsorted(self.cells[:-1], cells)
-        return np.where(self.cells[at] == cells, self.values[at], 0)
+        cells, (padded, firsts) = _cells_of(columns), self._index
+        at = firsts[cells >> (32 - (len(firsts) - 1).bit_length())]
+        early = np.flatnonzero(padded[at] < cells)
+        while len(early):
+            at[early] += 1
+            early = early[padded[at[early]] < cells[early]]
+        return np.where(padded[at] == cells, self.values.take(at, mode="clip"), 0)
+
+    @cached_property
+    def _index(self) -> tuple[Array, Array]:
+        """The cells with an end mark, and the first for each run of leading bits. A binary search is five times slower."""
+        bits = len(self.cells).bit_length() + 1
+        return np.append(self.cells.astype(np.int64), 2**32), self.cells.searchsorted(np.arange(2**bits) << (32 - bits))
 
     def describe(self, names: list[str]) -> str:
         return f"the {'number of rows' if self.counts_rows else 'mean target'} with the same {' and '.join(names)}"
 
 
-def _hashes(columns: Iterable[Array]) -> Array:
-    mixed = np.zeros(1, np.uint64)
-    for column in columns:
-        values = np.where(np.isnan(column), np.nan, column.astype(np.float64) + 0.0)  # one NaN, and one zero
-        mixed = mixed ^ values.view(np.uint64)
-        mixed = (mixed ^ (mixed >> np.uint64(32))) * _MIXER
-    return (mixed >> np.uint64(32)).astype(np.uint32)
+def _cells_of(columns: Sequence[Array]) -> Array:
+    return (hash_rows(columns, len(columns[0])) >> 32).astype(np.uint32)
 
 
 def _promising_sets(rows: TrainingRows, tries: int, random: np.random.Generator) -> list[tuple[tuple[int, ...], int]]:
@@ -79,7 +84,7 @@ def _promising_sets(rows: TrainingRows, tries: int, random: np.random.Generator)
     for attempt in range(tries):
         drawn = random.choice(useful, min(len(useful), int(random.integers(2, 4))), False, chances / chances.sum())
         inputs, output = tuple(sorted(drawn.tolist())), attempt % len(rows.signals)
-        cells = (_hashes(columns[index] for index in inputs) % np.uint32(8 * len(rows.sample) + 1)).astype(np.intp)
+        cells = (_cells_of([columns[index] for index in inputs]) % np.uint32(8 * len(rows.sample) + 1)).astype(np.intp)
         residuals = rows.residuals[output][rows.sample]
         others = (np.bincount(cells, residuals)[cells] - residuals) / (np.bincount(cells)[cells] + 2)
         promise[inputs, output] = np.sum(others * residuals) / np.sqrt(np.sum(others**2) + 1e-12)
