@@ -56,11 +56,11 @@ search:
     weight: 0.0005        # twice the work must buy this share of the loss; 0 ignores cost
     free_work: 2.0e+7     # one fit gains little by being cheaper than this
   work_limit:             # for one fit; null sets none
-    least: 2.0e+8
-    per_cell: 600         # for each training row, feature and output
+    least: 1.5e+8
+    per_cell: 450         # for each training row, feature and output
     start_factor: 4       # starting points may use this many times more
   pruning:                # null runs every fold of every trial
-    keep: [0.2, 0.5, 0.8]   # the share of trials that goes on after fold 1, after fold 2, and after each later one
+    keep: [0.15, 0.5, 0.8]  # the share of trials that goes on after fold 1, after fold 2, and after each later one
     after: 3              # how many earlier trials must have run that fold
   candidates: 6           # so many of the best trials, and of those that add most, may join the starting points in the blend
 

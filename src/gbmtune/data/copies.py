@@ -51,7 +51,7 @@ def is_mostly_copies(groups: Array | None) -> bool:
     """Whether folds, and not only the test share, must keep these copies together.
 
     Where a minority of rows repeat, some new rows will repeat old ones too, and a model that is tuned never to see
-    that does worse on them. Where much of the table is copies, the file was made so, and tuning would learn it by heart.
+    that does worse on them. Where much of the table is copies, the file was made so, and tuning would memorise it.
     """
     return groups is not None and len(np.unique(groups)) < _LEAST_DISTINCT * len(groups)
 

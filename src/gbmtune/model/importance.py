@@ -13,6 +13,7 @@ from gbmtune.engine.binning import Edges
 from gbmtune.engine.explain import changes_of_sums
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
+from gbmtune.features.families import DerivedFeature
 from gbmtune.model.member import Member
 from gbmtune.model.metrics import metric_for
 from gbmtune.model.model import Model
@@ -20,7 +21,7 @@ from gbmtune.model.model import Model
 _MOST_SCORES = 2**23  # shuffled raw scores that are held at once
 
 Features = frozenset[int]
-NetworkValues = dict[tuple[bytes, Features, int], Array]  # by the network, the shuffled column and the repeat
+ShuffledValues = dict[tuple[bytes, Features], Array]  # by a derived feature's identity, and the shuffled column
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,10 @@ class Importance:
 class _Shuffler:
     """One member's raw scores with a column shuffled. A column is a set of the schema's features."""
 
-    def __init__(self, member: Member, matrix: Array, orders: list[Array], threads: int) -> None:
-        self._member, self._matrix, self._orders, self._threads = member, matrix, orders, threads
-        self._bins = member.forest.edges.apply(member.features.apply(matrix), threads)
+    def __init__(self, member: Member, matrix: Array, orders: list[Array], threads: int, known: ShuffledValues) -> None:
+        self._member, self._matrix, self._orders, self._threads, self._known = member, matrix, orders, threads, known
+        derived = [self._values(feature, frozenset())[0] for feature in member.features.derived]
+        self._bins = member.forest.edges.apply(member.features.apply(matrix, derived), threads)
         self._sums = member.forest.sums(self._bins, len(matrix), threads)
         inputs = member.features.inputs
         self._inputs = [set(inputs[source]) for source in member.forest.edges.sources]
@@ -54,17 +56,12 @@ class _Shuffler:
         for index in member.network.inputs if member.network else ():
             self.readers.setdefault(index, [])
 
-    def raw(self, known: NetworkValues, column: Features = frozenset(), repeat: int = 0, change: Any = 0.0) -> Array:
+    def raw(self, column: Features = frozenset(), repeat: int = 0, change: Array | float = 0.0) -> Array:
         """`change` is what that shuffle of the column adds to the forest's sums."""
-        member, matrix = self._member, self._matrix
-        raw = member.forest.to_raw(self._sums + change)
-        if network := member.network:
-            column = column.intersection(network.inputs)
-            if (key := (network.identity, column, repeat if column else 0)) not in known:
-                order = self._orders[repeat]
-                inputs = (matrix[:, i].take(order) if i in column else matrix[:, i] for i in network.inputs)
-                known[key] = network.compute(*inputs, threads=self._threads)
-            raw += network.offset(known[key], member.options.network_share)
+        raw = self._member.forest.to_raw(self._sums + change)
+        if network := self._member.network:
+            values = self._values(network, column)
+            raw += network.offset(values[repeat % len(values)], self._member.options.network_share)
         return raw
 
     def changes(self, columns: list[Features], callback: Callable[[], object] | None) -> Array:
@@ -76,16 +73,28 @@ class _Shuffler:
         shape = len(self._orders), len(self._matrix)
         return changes_of_sums(self._member.forest, self._bins, swaps, *shape, self._threads, callback)
 
+    def _values(self, feature: DerivedFeature, column: Features) -> Array:
+        """The feature's values for each order or, if it does not read the column, just once."""
+        key = feature.identity, (column := column.intersection(feature.inputs))
+        if (values := self._known.get(key)) is None:
+            inputs = {index: self._matrix[:, index] for index in feature.inputs}
+            shuffles = [inputs | {index: inputs[index].take(order) for index in column} for order in self._orders]
+            values = np.array(
+                [feature.compute(*(each[i] for i in feature.inputs)) for each in shuffles[: None if column else 1]]
+            )
+            if not feature.is_cheap:
+                self._known[key] = values
+        return values
+
     def _shuffled_bins(self, feature: int, column: Features) -> list[Array]:
         if self._inputs[feature] <= column:
             return [self._bins[feature].take(order) for order in self._orders]
         features, edges = self._member.features, self._member.forest.edges
-        derived = features.derived[edges.sources[feature] - len(features.plain)]
-        feature_edges, bins = Edges(np.zeros(1, np.int64), edges.table[feature : feature + 1]), []
-        for order in self._orders:
-            inputs = (self._matrix[:, i].take(order) if i in column else self._matrix[:, i] for i in derived.inputs)
-            bins.append(feature_edges.apply(derived.compute(*inputs).astype(np.float64)[:, None])[0, : len(order)])
-        return bins
+        values = self._values(features.derived[edges.sources[feature] - len(features.plain)], column)
+        bins = Edges(np.zeros(1, np.int64), edges.table[feature : feature + 1]).apply(
+            values.astype(float).reshape(-1, 1)
+        )
+        return list(bins[0, : values.size].reshape(values.shape))
 
 
 def column_importance(
@@ -95,16 +104,16 @@ def column_importance(
     seed: int = 0,
     threads: int = 1,
     callback: Callable[[], object] | None = None,
-    known: NetworkValues | None = None,
+    known: ShuffledValues | None = None,
 ) -> Importance:
     """In the order of the schema's columns. `callback` is called often, and may raise.
 
-    Calls with the same rows and seed may share `known`, and so run the network only once.
+    Calls with the same rows and seed may share `known`, and so compute each costly feature only once.
     """
     values = {} if known is None else known
     metric, random = metric_for(model.metric, model.loss), np.random.default_rng(seed)
     matrix, orders = data.matrix, [random.permutation(len(data.y)) for _ in range(repeats)]
-    shufflers = [_Shuffler(member, matrix, orders, threads) for member in model.members]
+    shufflers = [_Shuffler(member, matrix, orders, threads, values) for member in model.members]
 
     weights = [member.weight for member in model.members]
 
@@ -112,7 +121,7 @@ def column_importance(
         return metric.score(model.outcome(model.average(raws, weights), data.y, data.weights))
 
     columns = {name: frozenset(features) for name, features in model.schema.features_of.items()}
-    unshuffled, groups = score([shuffler.raw(values) for shuffler in shufflers]), list(columns.values())
+    unshuffled, groups = score([shuffler.raw() for shuffler in shufflers]), list(columns.values())
     shuffled = np.full((len(groups), repeats), unshuffled)
     read = {index for shuffler in shufflers for index in shuffler.readers}
     used = [at for at, group in enumerate(groups) if group & read]
@@ -122,9 +131,7 @@ def column_importance(
         changes = [shuffler.changes([groups[at] for at in batch], callback) for shuffler in shufflers]
         for at, repeat in np.ndindex(changes[0].shape[:2]):
             column, pairs = groups[batch[at]], zip(shufflers, changes, strict=True)
-            shuffled[batch[at], repeat] = score(
-                [each.raw(values, column, repeat, by[at, repeat]) for each, by in pairs]
-            )
+            shuffled[batch[at], repeat] = score([each.raw(column, repeat, by[at, repeat]) for each, by in pairs])
         if known is None:
             values.clear()
     worsening = metric.loss(shuffled) - metric.loss(unshuffled)

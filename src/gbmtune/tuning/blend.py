@@ -15,7 +15,7 @@ _VOTES = 12
 _NEW_SHARE = 1 / 3  # of a trial that is tried in a blend
 FEW_ROWS = 3500  # held-out rows, below which a search soon fits their noise
 _NOISE = 0.8  # over the root of the rows: about the share of a loss by which two blends of a few rows differ by chance
-_WORTH_A_MEMBER = 3e-4  # of the loss
+_WORTH_A_MEMBER = 5e-4  # of the loss
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from gbmtune.data.dataset import Dataset
 from gbmtune.features.families.network import network_work
 from gbmtune.features.fold import Fold
 from gbmtune.interrupts import Abandoned, raise_if_set
-from gbmtune.model.importance import NetworkValues, column_importance
+from gbmtune.model.importance import ShuffledValues, column_importance
 from gbmtune.model.metrics import Metric
 from gbmtune.model.model import Model
 from gbmtune.model.training import Fit, fit
@@ -26,7 +26,7 @@ from gbmtune.tuning.blend import Blender
 from gbmtune.tuning.policy import PruningThreshold
 from gbmtune.tuning.records import Trial, TrialFit, TrialResult, TrialState
 
-_LEAST_SHUFFLED_ROWS, _LEAST_OF_A_CLASS = 2**11, 100
+_LEAST_SHUFFLED_ROWS, _MOST_SHUFFLED_ROWS, _LEAST_OF_A_CLASS = 2**11, 2**14, 100
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Objective:
     metric_options: dict[str, Any]  # the loss and its parameter, which the metric keeps whatever a trial fits
     importance_repeats: int
     seed: int
-    network_values: dict[int, NetworkValues] = field(default_factory=dict)  # for importance, by the rows' number
+    shuffled_values: dict[int, ShuffledValues] = field(default_factory=dict)  # for importance, by the rows' number
 
     def fit(
         self, fold: Fold, options: GBMOptions, threads: int, check: Callable[..., None], work_limit: float | None = None
@@ -85,7 +85,7 @@ def run_trial(objective: Objective, plan: Plan, threads: int, stop: Event) -> Tr
 def warm_up(objective: Objective, options: GBMOptions) -> None:
     """Compile, or load from disk, all that a trial runs, before several threads ask for it at once."""
     plan = Plan(0, "default", {}, options.updated({"rounds": 1, "tree_depth": 1}), math.inf, math.inf, {})
-    run_trial(replace(objective, folds=objective.folds[:1], importance_repeats=1, network_values={}), plan, 1, Event())
+    run_trial(replace(objective, folds=objective.folds[:1], importance_repeats=1, shuffled_values={}), plan, 1, Event())
 
 
 def failed_trial(plan: Plan, error: BaseException, started: float) -> TrialResult:
@@ -129,7 +129,7 @@ def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event,
         fits.append(objective.fit(objective.folds[len(fits)], options, threads, check))
 
     rows, repeats = _rows_to_shuffle(objective, first), objective.importance_repeats
-    known = objective.network_values.setdefault(len(rows), {})
+    known = objective.shuffled_values.setdefault(len(rows), {})
     shuffled = column_importance(first.model, rows, repeats, objective.seed, threads, check, known)
     details = TrialFit(first.model, shuffled, oof)
     trial = Trial(
@@ -157,8 +157,9 @@ def _rows_to_shuffle(objective: Objective, first: Fit) -> Dataset:
     assert valid is not None
     # A tree runs again for each column that it reads, at about one unit of work a row.
     runs = objective.importance_repeats * np.minimum(np.diff(forest.starts), len(valid.schema.inputs)).sum()
-    # A power of two, so that many trials shuffle the same rows and share the network's values on them.
+    # A power of two, so that many trials shuffle the same rows and share the derived features' values on them.
     most = max(_LEAST_SHUFFLED_ROWS, 1 << int(first.work / 2 / max(1, runs)).bit_length() >> 1)
+    most = min(most, _MOST_SHUFFLED_ROWS)
     if valid.target.labels:
         most = max(most, _LEAST_OF_A_CLASS * len(valid.y) // np.unique_counts(valid.y).counts.min())
     return valid if len(valid.y) <= most else valid.take(sample_rows(len(valid), most))

@@ -5,7 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from gbmtune.arrays import Array
 from gbmtune.features.pilot import TrainingRows
@@ -21,6 +21,7 @@ class DerivedFeature(ABC):
     """A subclass is a family, and an instance is one of its features. A model file stores the fields."""
 
     inputs: tuple[int, ...]  # the schema's features that this one is computed from
+    is_cheap: ClassVar[bool] = False  # computing it again is as quick as keeping its values
 
     @classmethod
     @abstractmethod

@@ -18,6 +18,7 @@ class Lookup(DerivedFeature):
     """A number for each level of a category. A level that is missing, or that no training row had, stays missing."""
 
     values: Array  # float64 [levels]
+    is_cheap = True
 
     @classmethod
     def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:

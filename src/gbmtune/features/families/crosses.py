@@ -62,7 +62,7 @@ class Cross(DerivedFeature):
 
     @cached_property
     def _index(self) -> tuple[Array, Array]:
-        """The cells with an end mark, and the first for each run of leading bits. A binary search is five times slower."""
+        """The cells with an end mark, and the first of them for each run of leading bits: quicker than bisecting."""
         bits = len(self.cells).bit_length() + 1
         return np.append(self.cells.astype(np.int64), 2**32), self.cells.searchsorted(np.arange(2**bits) << (32 - bits))
 

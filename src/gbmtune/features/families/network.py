@@ -19,7 +19,7 @@ from gbmtune.features.families.base import DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
 from gbmtune.features.target_means import cross_fitting_parts
 
-NETWORKS = 5
+NETWORKS = 4
 _FEWEST_ROWS = 100
 _MOST_INPUTS, _MOST_KNOTS, _TOKENS = 64, 48, 1200  # the inputs share the tokens, which bounds the model's size
 _CATEGORY_WEIGHT = 1.5

@@ -18,6 +18,7 @@ class Pair(DerivedFeature):
 
     operation: Literal["add", "multiply", "divide"]
     factor: float = 1.0
+    is_cheap = True
 
     @classmethod
     def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
