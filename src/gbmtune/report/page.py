@@ -33,7 +33,7 @@ _COVERAGE = 0.9
 _FEWEST_ROWS, _MOST_ROWS = 500, 100_000  # of held-out ones
 _PART_SECONDS = 0.7  # a part starts only with this much of a time budget left
 # Work is counted, not timed, so a study always gets the same report. A unit is about a nanosecond of one core.
-_PART_WORK, _SHAPLEY_WORK = 2.5e8, 5e8
+_PART_WORK, _SHAPLEY_WORK = 2.5e8, 1.5e9
 _PREDICT_LEAF, _PREDICT_TREE, _SHAPLEY_LEAF, _VALUE = 0.015, 0.4, 3.0, 10.0
 _DERIVED_FEATURE, _NETWORK = 60.0, 1000.0
 _FLAGS = ["data", "target", "test_data", "task", "metric", "weight", "group", "time", "seed", "trials", "study"]
@@ -94,6 +94,7 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
     bars, matrix = importance_bars(fit.importance, best.number), trained_on.matrix
     leading = [name for name, value in zip(bars.names, bars.values, strict=True) if value > 0]
     predictions, explanations = affordable_rows(model)
+    explanations //= 3 if problem.config.time_budget else 1  # to fit in `_PART_SECONDS`
     explained = matrix[sample_rows(len(matrix), int(np.clip(explanations, 16, 600)))]
     held_out = part("the errors", lambda: _held_out(search, final, threads))
     page = _TEMPLATES.get_template("report.html").render(
@@ -123,11 +124,13 @@ def affordable_rows(model: Model) -> tuple[int, int]:
     """How many rows one part of the report may predict, and how many it may explain."""
     predicting = explaining = 0.0
     outputs, features = model.loss.outputs, model.schema.features
-    networks = max(1, sum(bool(member.network) for member in model.members))  # they share one
+    # Members compute each derived feature, and their network, once between them.
+    derived = {feature.identity for member in model.members for feature in member.features.derived}
+    shared = _DERIVED_FEATURE * len(derived) + _NETWORK * any(member.network for member in model.members)
     for member in model.members:
         leaves, columns = len(member.forest.leaves), len({features[at].column for at in member.inputs})
         work = _PREDICT_LEAF * leaves + _PREDICT_TREE * member.forest.trees + _VALUE * (len(features) + 4 * outputs)
-        work += _DERIVED_FEATURE * len(member.features.derived) + _NETWORK * bool(member.network) / networks
+        work += shared / len(model.members)
         predicting += work
         if member.background is None:
             explaining += _SHAPLEY_LEAF * leaves + _VALUE * len(model.schema.columns) * outputs

@@ -20,7 +20,7 @@ from gbmtune.tracking.runs import model_location
 from gbmtune.tuning.records import TrialFit, TrialResult
 
 _HISTORY, _IMPORTANCE, _OOF = "history.json", "importance.json", "out_of_fold.npy"
-_CURVE_POINTS = 12  # each costs MLflow about 0.2 ms, and curve.png shows every round
+_CURVE_POINTS = 12  # each costs MLflow about 0.1 ms, and curve.png shows every round
 _MOST_PARAM_CHARACTERS = 6000
 
 
