@@ -65,7 +65,8 @@ def _encoding_of(block: bytes) -> str:
         cell for cell in re.split(rb"[\t\n\r,;]", block[max(start - 100, 0) :][:_SAMPLE_BYTES]) if not cell.isascii()
     )
     sample = block if b"\0" in block[:1000] else b" ".join(cells)
-    return chardet.detect(sample, prefer_superset=True, compat_names=False)["encoding"] or "utf-8"
+    era = chardet.EncodingEra.MODERN_WEB  # among DOS and Mac code pages too, a Windows euro sign is taken for a letter
+    return chardet.detect(sample, encoding_era=era, prefer_superset=True, compat_names=False)["encoding"] or "utf-8"
 
 
 def _with_plain_line_ends(block: bytes) -> bytes:
