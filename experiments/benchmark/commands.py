@@ -10,6 +10,7 @@ from subprocess import DEVNULL
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import numpy as np
 import psutil
 
 import gbmtune
@@ -72,7 +73,9 @@ def coverage(data: Path) -> None:
             model = gbmtune.tune(training, target, trials=3, test_fraction=0, quiet=True).model
         bounds, held_out = model.predict_interval(test, 0.9), test[target]
         inside = (bounds["lower"] <= held_out) & (held_out <= bounds["upper"])
-        print(f"{name}: 90% intervals cover {inside.to_numpy().mean():.1%}", flush=True)
+        by_prediction = inside.to_numpy()[model.predict(test).argsort(kind="stable")]
+        worst = min(fifth.mean() for fifth in np.array_split(by_prediction, 5))
+        print(f"{name}: 90% intervals cover {by_prediction.mean():.1%}, and {worst:.1%} in the worst fifth", flush=True)
 
 
 def main(data: Path) -> None:

@@ -138,10 +138,38 @@ def test_the_model_does_not_grow_with_a_table_of_unique_rows():
     assert len(many.to_bytes()) < 1.5 * len(few.to_bytes())
 
 
-@pytest.mark.parametrize("damage", [{"weights": np.zeros((5, 64), np.float16)}, {"knots": [np.arange(99.0)] * 5}])
+@pytest.mark.parametrize(
+    "damage", [{"weights": np.zeros((5, 64), np.float16)}, {"weights": np.empty(0)}, {"knots": [np.arange(99.0)] * 5}]
+)
 def test_a_damaged_network_is_refused_before_a_kernel_reads_it(model, damage):
     with pytest.raises(ValueError):
         replace(model.members[0].network, **damage)
+
+
+def test_a_cross_finds_its_cells_in_either_precision():
+    random = np.random.default_rng(0)
+    cells = random.integers(0, 20, (3000, 2))
+    X, y = cells * 0.11, random.normal(size=(20, 20))[tuple(cells.T)]
+    model = gbmtune.train(X, y, cross_features=2, rounds=20)
+    assert derived(model, Cross)
+    np.testing.assert_array_equal(model.predict(X.astype(np.float32)), model.predict(X))
+
+
+def test_a_count_tells_no_row_its_own_weight():
+    random = np.random.default_rng(0)
+    X, y = random.integers(0, 8, (1000, 2)), random.random(1000) < 0.3
+    data = make_dataset(X, Roles("y"), y, 1.0 + 3 * y)
+    learned = Cross.learn(TrainingRows.of(data, data.matrix, [0, 1], frozenset(), False, 1), 2)
+    [counts] = [values for feature, values in learned if feature.counts_rows]
+    assert len(set(zip(map(tuple, X), counts, strict=True))) == 64
+
+
+def test_a_network_follows_the_class_weights_and_takes_the_tiniest_values():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(500, 2))
+    y = X[:, 0] + random.normal(size=500) > 2
+    assert gbmtune.train(X, y, class_weight="balanced", network_share=1, rounds=1).predict(X).mean() > 2 * y.mean()
+    assert np.isfinite(gbmtune.train(X * 1e-310, y, network_share=1, rounds=1).predict_raw(X * 1e-310)).all()
 
 
 def test_noise_gets_no_grid():

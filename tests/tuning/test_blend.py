@@ -74,3 +74,16 @@ def test_a_blend_of_classifiers_averages_their_probabilities(target):
     mean = 0.75 * link(search.fits[0].oof) + 0.25 * link(search.fits[1].oof)
     np.testing.assert_allclose(link(search.blended(blend)), mean * 319 / 320 + 1 / 320 / mean.shape[1])
     assert Blender(search.fits[0].model, data).loss(mean) == pytest.approx(log_loss(data.y, mean))
+
+
+def test_luck_and_another_link_are_no_payoff():
+    noise = houses().with_columns(price=np.random.default_rng(0).normal(size=400))
+    assert "unlikely to help" in search_payoff(searched(problem(noise)))
+    losses = {"space": {"loss": ["poisson", "squared"], "learning_rate": [0.1, 0.3]}}
+    counts = houses().with_columns(price=(pl.col("area") / 50 + pl.col("age") / 40).exp())
+    assert "100.0%" not in search_payoff(searched(problem(counts, search=losses)))
+
+
+def test_a_network_that_the_budget_dropped_stays_out_of_the_final_model():
+    search = searched(problem(trials=2, network_share=1, time_budget=5))
+    assert not any(member.network for member in make_final_model(search, 1).model.members)

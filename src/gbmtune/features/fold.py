@@ -18,6 +18,7 @@ from gbmtune.features.pilot import TrainingRows
 from gbmtune.options import GBMOptions
 
 _MOST_BINNED_BYTES, _FEWEST_BINNED = 2**26, 3  # sets of bins are kept up to this size, and so many whatever their size
+_MOST_FEATURE_SETS = 8
 
 
 class NetworkScores(NamedTuple):
@@ -56,12 +57,11 @@ class Fold:
             ]
             features, matrix = self._mapped(learned)
             binned = bin_data(matrix, features.apply(self.valid.matrix) if self.valid else None, threads)
-            kept = [key for key in list(self._cache) if key[0] == "bins"]
-            for key in kept[: -max(_FEWEST_BINNED, _MOST_BINNED_BYTES // (3 * binned.train.nbytes))]:
-                self._cache.pop(key, None)
+            self._evict("bins", max(_FEWEST_BINNED, _MOST_BINNED_BYTES // (3 * binned.train.nbytes)))
+            self._evict("features", _MOST_FEATURE_SETS)
             return features, binned
 
-        return self._cached(("bins", counts, counts and monotone), make)
+        return self._cached(("bins", counts, monotone if counts else None), make)
 
     def network(self, options: GBMOptions, monotone: frozenset[int], threads: int) -> NetworkScores | None:
         """None where the rows are too few, or no column is of any use."""
@@ -86,9 +86,13 @@ class Fold:
             self._cache[key] = made = make()
             return made
 
+    def _evict(self, kind: str, kept: int) -> None:
+        for key in [key for key in list(self._cache) if key[0] == kind][:-kept]:
+            self._cache.pop(key, None)
+
     def _learn(self, family: Any, count: int, options: Any, monotone: frozenset[int], threads: int) -> list[Learned]:
         return self._cached(
-            (family, count, monotone), lambda: family.learn(self._rows(options, monotone, threads), count)
+            ("features", family, count, monotone), lambda: family.learn(self._rows(options, monotone, threads), count)
         )
 
     def _rows(self, options: GBMOptions, monotone: frozenset[int], threads: int) -> TrainingRows:

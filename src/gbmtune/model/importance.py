@@ -19,6 +19,7 @@ from gbmtune.model.metrics import metric_for
 from gbmtune.model.model import Model
 
 _MOST_SCORES = 2**23  # shuffled raw scores that are held at once
+_MOST_KNOWN_BYTES = 2**27
 
 Features = frozenset[int]
 ShuffledValues = dict[tuple[bytes, Features], Array]  # by a derived feature's identity, and the shuffled column
@@ -83,6 +84,8 @@ class _Shuffler:
                 [feature.compute(*(each[i] for i in feature.inputs)) for each in shuffles[: None if column else 1]]
             )
             if not feature.is_cheap:
+                if sum(kept.nbytes for kept in list(self._known.values())) > _MOST_KNOWN_BYTES:
+                    self._known.clear()
                 self._known[key] = values
         return values
 

@@ -81,6 +81,6 @@ def _add_sampled(
     for first in range(0, len(matrix), at_once):
         rows = matrix[first : first + at_once, read].T
         changes = np.diff(raw(np.where(is_changed[:, None], rows[:, :, None, None], starts[:, None, :, None])))
-        credits = reduce(np.add, (changes[:, :, walk, turn] for walk, turn in enumerate(turns))) / len(turns)
+        credits = reduce(np.add, (changes[:, :, walk, turn] / len(turns) for walk, turn in enumerate(turns)))
         values[:, columns, first : first + at_once] += credits.transpose(0, 2, 1)
-    return raw(starts).mean(axis=1)
+    return (raw(starts) / len(turns)).sum(axis=1)

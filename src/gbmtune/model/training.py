@@ -119,6 +119,8 @@ def fit(
     chosen, constraints = metric_for(metric, loss), _constraints(fold, options, loss)
     labels, valid_labels = _labels(fold, options, loss)
     if start := fold.network(options, frozenset(constraints), threads) if options.network_share else None:
+        if (factors := _class_weights(fold.train, options)) is not None:
+            start = start._replace(network=start.network.with_class_weights(factors))
         labels = replace(labels, offset=start.network.offset(start.train, options.network_share))
         if valid_labels and start.valid is not None:
             valid_labels = replace(valid_labels, offset=start.network.offset(start.valid, options.network_share))

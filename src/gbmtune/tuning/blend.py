@@ -1,7 +1,7 @@
 """Blending trials by their out-of-fold predictions: choosing the members, and measuring what one more would add."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from gbmtune.model.model import Model
 _VOTES = 12
 _NEW_SHARE = 1 / 3  # of a trial that is tried in a blend
 FEW_ROWS = 3500  # held-out rows, below which a search soon fits their noise
-_NOISE = 0.8  # over the root of the rows: about the share of a loss by which two blends of a few rows differ by chance
+_NOISE = 0.8
 _WORTH_A_MEMBER = 5e-4  # of the loss
 
 
@@ -24,6 +24,11 @@ class Blender:
 
     model: Model  # any trial's: it knows the metric and the link
     held_out: Dataset
+
+    @property
+    def noise(self) -> float:
+        """About the share of a loss by which two good blends differ by chance."""
+        return _NOISE / len(self.held_out) ** 0.5
 
     def averaged(self, raw: Array) -> Array:
         """What is averaged, with a row for each of the held-out ones: probabilities, or else raw scores."""
@@ -44,18 +49,25 @@ class Blender:
         return (before - self.loss(mixed + _NEW_SHARE * (self.averaged(raw) - mixed))) / (before or 1)
 
     def choose(self, oofs: Mapping[int, Array], most: int) -> dict[int, float]:
-        """Weights for at most `most` of these trials, heaviest first, by greedy ensemble selection.
-
-        Each vote goes to the trial that most improves the average. With few rows, that soon fits their noise, so a
-        trial gets one vote at most, and the largest blend that is not clearly worse than the best one wins.
-        """
+        """Weights for at most `most` of these trials, heaviest first, by greedy ensemble selection."""
         averaged, rows = {number: self.averaged(raw) for number, raw in oofs.items()}, len(self.held_out)
-        summed, votes, losses = np.zeros(1), list[int](), []
-        for size in range(1, min(most, len(oofs)) + 1 if rows < FEW_ROWS else _VOTES + 1):
-            allowed = [n for n in oofs if (n not in votes if rows < FEW_ROWS else n in votes or len(set(votes)) < most)]
-            loss, number = min((self.loss((summed + averaged[number]) / size), number) for number in allowed)
-            summed, votes = summed + averaged[number], [*votes, number]
-            losses.append(loss if rows < FEW_ROWS else loss * (1 + _WORTH_A_MEMBER * len(set(votes))))
-        is_good = np.array(losses) <= min(losses) + abs(min(losses)) * _NOISE / rows**0.5
-        votes = votes[: 1 + int(np.flatnonzero(is_good)[-1] if rows < FEW_ROWS else np.argmin(losses))]
+        if rows < FEW_ROWS:
+            # Free votes would fit the noise. Each trial gets one, and the largest blend that is not clearly worse wins.
+            steps = self._vote(averaged, min(most, len(oofs)), lambda number, votes: number not in votes)
+            least = min(loss for loss, _ in steps)
+            votes = [votes for loss, votes in steps if loss <= least + abs(least) * self.noise][-1]
+        else:
+            steps = self._vote(averaged, _VOTES, lambda number, votes: number in votes or len(set(votes)) < most)
+            _, votes = min(steps, key=lambda step: step[0] * (1 + _WORTH_A_MEMBER * len(set(step[1]))))
         return {number: count / len(votes) for number, count in Counter(votes).most_common()}
+
+    def _vote(
+        self, averaged: dict[int, Array], count: int, may_vote: Callable[[int, list[int]], bool]
+    ) -> list[tuple[float, list[int]]]:
+        """The loss and the votes after each vote, which goes to the trial that most improves the average."""
+        summed, votes, steps = np.zeros(1), list[int](), []
+        for size in range(1, count + 1):
+            loss, number = min((self.loss((summed + averaged[n]) / size), n) for n in averaged if may_vote(n, votes))
+            summed, votes = summed + averaged[number], [*votes, number]
+            steps.append((loss, votes))
+        return steps

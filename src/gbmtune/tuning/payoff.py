@@ -1,5 +1,6 @@
 """What a search bought, in words for the summary and the report."""
 
+import math
 from collections import defaultdict
 
 from gbmtune.model.model import Model
@@ -11,28 +12,30 @@ _WORTHWHILE = 0.002  # of the loss, over the latter half of the search
 
 
 def search_payoff(search: Search) -> str:
-    """The gain over the starting points, and whether more trials are likely to help. Empty if there are no trials."""
-    trials, most = search.candidates, search.problem.config.final.blend
-    blender = Blender(search.fits[trials[0].number].model, search.problem.held_out)
+    """The gain over the starting points, and whether more trials are likely to help."""
     count, starts = len(search.trials), sum(trial.is_start for trial in search.trials.values())
     if count == starts:
         return "Only starting points have run, so more trials may help."
 
-    def loss_before(number: int) -> float:
-        """Only the candidates' predictions are kept, so an earlier blend may have been a little better."""
-        earlier = [trial for trial in trials if trial.number < number]
-        return blender.loss(blender.averaged(search.blended(search.choose(earlier, most)))) if earlier else float("inf")
+    def loss_before(number: int) -> tuple[float, float]:
+        """The loss of the best blend of earlier candidates, and the share of it that choosing gains by luck alone."""
+        if not (earlier := [trial for trial in search.candidates if trial.number < number]):
+            return math.inf, 0.0
+        blend = search.choose(earlier, search.problem.config.final.blend)
+        blender = Blender(search.fits[next(iter(blend))].model, search.problem.held_out)
+        return blender.loss(blender.averaged(search.blended(blend))), blender.noise / 2
 
-    first, half, last = loss_before(starts), loss_before((starts + count) // 2), loss_before(search.total)
-    if last < half * (1 - _WORTHWHILE):
+    (first, _), (half, _), (last, luck) = map(loss_before, (starts, (starts + count) // 2, search.total))
+    if last < half * (1 - max(_WORTHWHILE, luck)):
         outlook = "It was still improving, so more trials may help."
     else:
-        outlook = "Its latter half added next to nothing, so more trials are unlikely to help."
-    if not 0 < first < float("inf"):
+        outlook = "Its latter half brought no clear gain, so more trials are unlikely to help."
+    if not 0 < first < math.inf:
         return outlook
-    gain = max(0.0, 1 - last / first)
-    found = f"cut the validation error by {gain:.1%}" if gain >= 0.0005 else "did not cut the validation error"
-    return f"The search {found}, against its {starts} starting point{'s' * (starts > 1)}. {outlook}"
+    gain, against = 1 - last / first, f"its {starts} starting point{'s' * (starts > 1)}"
+    if gain <= max(luck, 0.0005):
+        return f"The search did not clearly beat {against} on the validation rows. More trials are unlikely to help."
+    return f"The search cut the validation error by {gain:.1%}, against {against}. {outlook}"
 
 
 def features_found(model: Model) -> list[str]:

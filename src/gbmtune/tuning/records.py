@@ -37,6 +37,7 @@ class Trial:
     origin: Origin = "sampled"
     fold_gains: list[float] = field(default_factory=list)  # the shares of the starting blend's loss that it removes
     budget_limit: float | None = None  # the work at which a time budget cut its fits short, if one did
+    skipped_network: bool = False  # the budget left no time for the network that its options ask for
 
     @property
     def is_start(self) -> bool:

@@ -77,7 +77,8 @@ class Search:
 
     def options(self, trial: Trial) -> GBMOptions:
         """The options that reproduce the trial."""
-        return replace(self.problem.options(trial.changes, trial.origin), rounds=trial.rounds)
+        options = replace(self.problem.options(trial.changes, trial.origin), rounds=trial.rounds)
+        return replace(options, network_share=0.0) if trial.skipped_network else options
 
     def fitted_options(self, trial: Trial, rows: int | None = None) -> GBMOptions:
         """The trial's options for a fit without validation rows, by default on the whole table.

@@ -105,10 +105,8 @@ def failed_trial(plan: Plan, error: BaseException, started: float) -> TrialResul
 def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event, started: float) -> TrialResult:
     check = partial(raise_if_set, stop)
     options, limit = plan.options, min(plan.work_limit, plan.budget_limit)
-    if (
-        lacks_time := bool(options.network_share)
-        and network_work(len(objective.folds[0].train)) > 2 * plan.budget_limit
-    ):
+    is_large = network_work(len(objective.folds[0].train)) > 2 * plan.budget_limit
+    if lacks_time := is_large and options.network_share > 0:
         options = replace(options, network_share=0.0)
     first = objective.fit(objective.folds[0], options, threads, check, limit)
     is_shortened = lacks_time or plan.budget_limit <= min(first.work, plan.work_limit)
@@ -135,7 +133,7 @@ def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event,
     trial = Trial(
         plan.number,
         state,
-        plan.changes | ({"network_share": 0.0} if lacks_time else {}),
+        plan.changes,
         rounds=options.rounds,
         score=fmean(fold_scores) + shift,
         fold_scores=fold_scores,
@@ -146,6 +144,7 @@ def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event,
         seconds=time.time() - started,
         origin=plan.origin,
         budget_limit=plan.budget_limit if is_shortened else None,
+        skipped_network=lacks_time,
     )
     scores = {name: fmean(each.model.scores.get(name, math.nan) for each in fits) for name in first.model.scores}
     return TrialResult(trial, asdict(options), scores, details)
@@ -158,7 +157,7 @@ def _rows_to_shuffle(objective: Objective, first: Fit) -> Dataset:
     # A tree runs again for each column that it reads, at about one unit of work a row.
     runs = objective.importance_repeats * np.minimum(np.diff(forest.starts), len(valid.schema.inputs)).sum()
     # A power of two, so that many trials shuffle the same rows and share the derived features' values on them.
-    most = max(_LEAST_SHUFFLED_ROWS, 1 << int(first.work / 2 / max(1, runs)).bit_length() >> 1)
+    most = 2 ** int(math.log2(max(_LEAST_SHUFFLED_ROWS, first.work / 2 / max(1, runs))))
     most = min(most, _MOST_SHUFFLED_ROWS)
     if valid.target.labels:
         most = max(most, _LEAST_OF_A_CLASS * len(valid.y) // np.unique_counts(valid.y).counts.min())

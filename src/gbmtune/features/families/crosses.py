@@ -41,11 +41,11 @@ class Cross(DerivedFeature):
             # the table would let trees work out the row's part, and from that its target.
             turns = random.permutation(len(data))[data.units()] if data.order is None else data.order
             sums, sizes, same_turn = _earlier_sums(codes, turns, signal * weights, weights)
-            totals = np.bincount(codes, weights)
-            means = np.bincount(codes, signal * weights) / (totals + _PRIOR_ROWS)
+            means = np.bincount(codes, signal * weights) / (np.bincount(codes, weights) + _PRIOR_ROWS)
             found.append(Learned(cls(inputs, cells, means.astype(np.float16), False), sums / (sizes + _PRIOR_ROWS)))
             if len(found) % 3 == 1 and data.order is None:  # a count only grows with time
-                others = np.log1p(np.maximum(0, totals[codes] - same_turn)).astype(np.float16)
+                totals = np.bincount(codes)  # of rows: a sum of the others' weights would give away the row's own
+                others = np.log1p(totals[codes] - same_turn).astype(np.float16)
                 found.append(Learned(cls(inputs, cells, np.log1p(totals).astype(np.float16), True), others))
             if len(found) >= count:
                 break
@@ -71,7 +71,9 @@ class Cross(DerivedFeature):
 
 
 def _cells_of(columns: Sequence[Array]) -> Array:
-    return (hash_rows(columns, len(columns[0])) >> 32).astype(np.uint32)
+    """0.11 is the same value as a float32 and as a float64. Larger numbers keep the digits that float32 would lose."""
+    rounded = (np.where(np.abs(each) < 2**24, each.clip(-(2**24), 2**24).astype(np.float32), each) for each in columns)
+    return (hash_rows(rounded, len(columns[0])) >> 32).astype(np.uint32)
 
 
 def _promising_sets(rows: TrainingRows, tries: int, random: np.random.Generator) -> list[tuple[tuple[int, ...], int]]:
@@ -84,7 +86,8 @@ def _promising_sets(rows: TrainingRows, tries: int, random: np.random.Generator)
     for attempt in range(tries):
         drawn = random.choice(useful, min(len(useful), int(random.integers(2, 4))), False, chances / chances.sum())
         inputs, output = tuple(sorted(drawn.tolist())), attempt % len(rows.signals)
-        cells = (_cells_of([columns[index] for index in inputs]) % np.uint32(8 * len(rows.sample) + 1)).astype(np.intp)
+        hashes = hash_rows((columns[index] for index in inputs), len(rows.sample))
+        cells = (hashes >> 32).astype(np.intp) % (8 * len(rows.sample) + 1)
         residuals = rows.residuals[output][rows.sample]
         others = (np.bincount(cells, residuals)[cells] - residuals) / (np.bincount(cells)[cells] + 2)
         promise[inputs, output] = np.sum(others * residuals) / np.sqrt(np.sum(others**2) + 1e-12)
@@ -92,10 +95,10 @@ def _promising_sets(rows: TrainingRows, tries: int, random: np.random.Generator)
 
 
 def _earlier_sums(codes: Array, turns: Array, values: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """For each row, the sums of values and of weights over its cell's earlier turns, and the weight in its own turn."""
+    """For each row, the sums of values and of weights over its cell's earlier turns, and the rows in its own turn."""
     steps, step_of = np.unique(codes * (turns.max() + 1) + turns, return_inverse=True)
     first_of_cell = np.searchsorted(steps, steps - steps % (turns.max() + 1))
     by_step = np.array([np.bincount(step_of, values), np.bincount(step_of, weights)])
     before = by_step.cumsum(axis=1) - by_step
     sums, sizes = (before - before[:, first_of_cell])[:, step_of]
-    return sums, sizes, by_step[1, step_of]
+    return sums, sizes, np.bincount(step_of)[step_of]

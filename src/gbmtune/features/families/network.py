@@ -46,9 +46,11 @@ class Network(DerivedFeature):
         """Kernels check no bounds, so a network from a file is checked here."""
         for knots, table in zip(self.knots, self.tables, strict=True):
             is_number = 2 <= len(knots) == len(table) <= KNOTS and (knots[1:] > knots[:-1]).all()
-            if not (is_number or (not len(knots) and table.dtype.kind == "u")):
+            if not (knots.ndim == table.ndim == 1 and (is_number or (not len(knots) and table.dtype.kind == "u"))):
                 raise ValueError("a network's input is neither a number nor a category")
-        if len(self.weights) and self.weights.shape[1:] != ((len(self.prior) + DENSE_ROWS + self._firsts[-1]) * WIDTH,):
+        if not len(self.weights) or self.weights.shape[1:] != (
+            (len(self.prior) + DENSE_ROWS + self._firsts[-1]) * WIDTH,
+        ):
             raise ValueError("a network's weights do not match its inputs")
 
     @classmethod
@@ -64,9 +66,9 @@ class Network(DerivedFeature):
         amounts /= np.sqrt(np.mean(amounts**2))
         y, scale, prior = _targets(rows)
         knots, tables = map(list, zip(*encodings.values(), strict=True))
-        network = cls(
-            tuple(encodings), amounts, knots, tables, prior if len(prior) else np.zeros(1), scale, np.empty(0)
-        )
+        centre = prior if len(prior) else np.zeros(1)
+        untrained = np.zeros((1, (len(centre) + DENSE_ROWS + _first_tokens(knots, tables)[-1]) * WIDTH))
+        network = cls(tuple(encodings), amounts, knots, tables, centre, scale, untrained)
 
         tokens = network._tokenize([data.column(index) for index in encodings])
         spreads = np.zeros(network._firsts[-1])  # knots start at 0, so a number starts as a line
@@ -97,6 +99,11 @@ class Network(DerivedFeature):
     def describe(self, names: list[str]) -> str:
         return f"a small neural network over {len(set(names))} columns, as the trees' starting score"
 
+    def with_class_weights(self, factors: Array) -> "Network":
+        """Weighing a class multiplies its odds."""
+        logs = np.log(np.maximum(factors, 1e-12))
+        return replace(self, prior=self.prior + (logs[1] - logs[0] if len(logs) == 2 else logs))
+
     @cached_property
     def _working_weights(self) -> Array:
         weights = aligned(self.weights.shape, np.float32)
@@ -105,9 +112,7 @@ class Network(DerivedFeature):
 
     @cached_property
     def _firsts(self) -> list[int]:
-        """Each input's first token, and then the number of tokens. Token 0 is in every row, as the bias."""
-        sizes = [2 + len(k) if len(k) else int(t.max()) + 1 for k, t in zip(self.knots, self.tables, strict=True)]
-        return np.cumsum([1, *sizes]).tolist()
+        return _first_tokens(self.knots, self.tables)
 
     @cached_property
     def _padded_knots(self) -> list[Array]:
@@ -127,6 +132,12 @@ class Network(DerivedFeature):
         return tokens
 
 
+def _first_tokens(knots: list[Array], tables: list[Array]) -> list[int]:
+    """Each input's first token, and then the number of tokens. Token 0 is in every row, as the bias."""
+    sizes = [2 + len(k) if len(k) else int(table.max()) + 1 for k, table in zip(knots, tables, strict=True)]
+    return np.cumsum([1, *sizes]).tolist()
+
+
 def _encoding(rows: TrainingRows, index: int, tokens: int) -> Iterator[tuple[Array, Array]]:
     """The feature's knots and table, unless it has no finite value."""
     column, levels = rows.data.column(index)[rows.sample].astype(np.float64), rows.data.schema.features[index].levels
@@ -138,6 +149,7 @@ def _encoding(rows: TrainingRows, index: int, tokens: int) -> Iterator[tuple[Arr
         table[counts == 0] = table[levels]  # a level that no row has is missing
         yield np.empty(0), table
     elif len(values := np.sort(column[np.abs(column) < 1e100])):
+        values[np.abs(values) < 1e-290] = 0  # the gaps between such values are too small to divide by
         knots = np.unique(values[np.linspace(0, len(values) - 1, min(tokens, _MOST_KNOTS)).astype(np.intp)])
         knots = knots if len(knots) > 1 else np.append(knots, np.nextafter(knots, np.inf))
         # Half of the score is the rank, and half the distance from the median, softly clipped.
