@@ -20,6 +20,7 @@ from gbmtune.tuning.search import Search
 from gbmtune.tuning.verdict import Verdict, compare, constant_model, score_model
 
 _LARGE = 10**6  # values in a table on which threads serve one fit as well as they serve several
+_LEARNING_CURVE = 0.06  # errors typically fall as the rows to this power, so a refit errs less than its folds did
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,11 @@ def fit_blend(search: Search, blend: dict[int, float], fold: Fold, threads: int,
     if smoothing := search.smoothing(blend):  # TreeSHAP cannot explain an average of probabilities
         members = [replace(member, background=fold.background[:, member.inputs]) for member in members]
     model = replace(models[numbers[0]], members=tuple(members), smoothing=smoothing)
-    return calibrated(model, search.blended(blend), problem.held_out, threads)
+    model = calibrated(model, search.blended(blend), problem.held_out, threads)
+    if model.intervals and fold.train.order is None:  # in time order, drift outweighs the extra rows
+        shrinkage = (problem.fold_rows / len(fold.train)) ** _LEARNING_CURVE
+        return replace(model, intervals=replace(model.intervals, scores=model.intervals.scores * shrinkage))
+    return model
 
 
 def calibrated(model: Model, raw: Array, held_out: Dataset, threads: int = 1) -> Model:
