@@ -58,7 +58,7 @@ def test_newton_steps_follow_numeric_derivatives(name, loss, classes):
     start = {2: lambda: shares[1] - shares[0], 3: lambda: shares}.get(classes, lambda: np.log(mean))()
     options = GBMOptions(4, 2, 10, 0.3, 1.0, l2=2.0, loss=name)
     twin = oracles.boost(X, mean if name == "squared" else start, numeric_derivatives(loss, y), options, weights)
-    raw = gbmtune.train(X, y, weight=weights, options=options).predict_raw(X)
+    raw = gbmtune.train(X, y, weight=weights, options=options, positive=1 if classes == 2 else None).predict_raw(X)
     np.testing.assert_allclose(raw, twin.T.squeeze(), rtol=1e-5, atol=1e-5)
 
 
@@ -204,7 +204,8 @@ def test_regression_losses_reach_what_other_libraries_do(loss, case):
         peer = lightgbm.LGBMRegressor(objective=loss, n_estimators=60, max_depth=3, min_child_samples=8, verbose=-1)
     model = gbmtune.train(X, y, weight=weights, loss=loss, quantile=0.8, rounds=60, learning_rate=0.1, row_sample=1)
     ours, theirs = (score(y, each.predict(X), sample_weight=weights) for each in (model, peer.fit(X, y, weights)))
-    assert model.history.train[-1] == pytest.approx(ours, rel=1e-7)
+    unclipped = model.loss.link(model.predict_raw(X)[None])  # the curves are of the trees alone, which may go below 0
+    assert model.history.train[-1] == pytest.approx(score(y, unclipped, sample_weight=weights), rel=1e-7)
     assert ours < 1.1 * theirs
 
 
