@@ -179,8 +179,8 @@ def test_importance_takes_a_sample_of_the_rows_only_where_all_would_cost_more_th
     monkeypatch.setattr(
         trial_module, "column_importance", lambda *given: shuffled.append(len(given[1].y)) or importance(*given)
     )
-    monkeypatch.setattr(trial_module, "_LEAST_SHUFFLED_ROWS", 20)
+    monkeypatch.setattr(trial_module, "_LEAST_SHUFFLED_ROWS", 16)
     for repeats in (1, 1000):
         search = searched(problem(trials=1, importance_repeats=repeats))
         assert search.fits[0].importance.table()["column"][0] == "area"
-    assert shuffled == [len(search.problem.folds[0].valid.y), 20]
+    assert shuffled == [len(search.problem.folds[0].valid.y), 16]
