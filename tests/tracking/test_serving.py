@@ -48,7 +48,8 @@ def shipped(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(home := tmp_path_factory.mktemp("shipped"))
         model = tune(table, trials=2, metric="f1").model
-        yield model, next(home.rglob("python_env.yaml")).parent, table
+        folders = (path.parent for path in home.rglob("python_env.yaml"))  # of `scored` and of `best`
+        yield model, next(each for each in folders if (each / "model.gbm").read_bytes() == model.to_bytes()), table
 
 
 def answers(model, rows):
