@@ -16,11 +16,16 @@ def cross_fitting_parts(data: Dataset, count: int) -> Array:
     return np.random.default_rng(0).permutation(len(data))[data.units()] % count
 
 
+def relative_weights(data: Dataset) -> Array:
+    """Row weights that average 1, so that the scale of the weight column changes no result."""
+    return np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
+
+
 class TargetMeans:
     """The mean of a centred signal for each level. Code `levels` means missing."""
 
     def __init__(self, data: Dataset) -> None:
-        self.weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
+        self.weights = relative_weights(data)
         self._in_time = data.order is not None
         self._parts = _PARTS * (4 if self._in_time else 1)  # a row may learn from earlier parts only, so there are more
         self._part = cross_fitting_parts(data, self._parts)

@@ -9,6 +9,7 @@ import numpy as np
 from gbmtune.arrays import Array, hash_rows
 from gbmtune.features.families.base import DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
+from gbmtune.features.target_means import relative_weights
 
 _CANDIDATES = 8  # for each feature that is asked for
 _PRIOR_ROWS = 3.0
@@ -31,11 +32,11 @@ class Cross(DerivedFeature):
     def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
         """Sets of columns are drawn by importance, and those whose cells best predict a pilot's residuals are kept."""
         data, random, found = rows.data, np.random.default_rng(0), []
+        weights = relative_weights(data)
         for inputs, output in _promising_sets(rows, _CANDIDATES * count, random):
             cells, codes = np.unique(_cells_of([*map(data.column, inputs)]), return_inverse=True)
             if len(cells) > min(_MOST_CELLS, _MOST_CELLS_PER_ROW * len(data)):
                 continue
-            weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
             signal = rows.signals[output] - np.average(rows.signals[output], weights=weights)
             # A row's mean comes from the rows before it, in time or in a random order. Means from all other parts of
             # the table would let trees work out the row's part, and from that its target.

@@ -17,7 +17,7 @@ from gbmtune.engine.network import fit_network, network_scores, planned_steps
 from gbmtune.engine.threads import over_ranges
 from gbmtune.features.families.base import DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
-from gbmtune.features.target_means import cross_fitting_parts
+from gbmtune.features.target_means import cross_fitting_parts, relative_weights
 
 NETWORKS = 4
 _FEWEST_ROWS = 100
@@ -74,7 +74,7 @@ class Network(DerivedFeature):
         spreads = np.zeros(network._firsts[-1])  # knots start at 0, so a number starts as a line
         for first, stop, points in zip(network._firsts, network._firsts[1:], knots, strict=False):
             spreads[first : first + 2 if len(points) else stop] = (1 if len(points) else 0.5) / len(encodings) ** 0.5
-        row_weights = np.ones(len(y)) if data.weights is None else data.weights / data.weights.mean()
+        row_weights = relative_weights(data)
         fitted, values = {}, np.zeros((len(network.prior), len(y)))
 
         def fit_part(part: int, _: int) -> None:
