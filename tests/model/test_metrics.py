@@ -4,7 +4,8 @@ from sklearn import metrics as reference
 
 from gbmtune import GbmtuneError
 from gbmtune.engine.losses import LogLoss, Loss, Quantile, Tweedie
-from gbmtune.model.metrics import METRICS, Outcome, best_threshold, metric_for
+from gbmtune.model.metrics import METRICS, Outcome, metric_for
+from gbmtune.model.thresholds import best_threshold
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = pytest.mark.parametrize("weights", [None, RANDOM.lognormal(size=200)], ids=["plain", "weighted"])

@@ -9,6 +9,7 @@ from gbmtune import GBMOptions
 from gbmtune.data.inference import make_dataset
 from gbmtune.data.roles import Roles
 from gbmtune.features.fold import Fold
+from gbmtune.model.metrics import METRICS
 from gbmtune.model.training import fit
 from gbmtune.tuning.blend import Blender
 from gbmtune.tuning.final_model import make_final_model
@@ -22,7 +23,7 @@ AIMED = {"reward": "blend", "space": SPACE, "starts": [{"tree_depth": 5}, {"tree
 @pytest.fixture(scope="module")
 def blender():
     held_out = make_dataset(houses(), Roles("price"))
-    return Blender(fit(Fold(held_out), GBMOptions(rounds=1)).model, held_out)
+    return Blender(fit(Fold(held_out), GBMOptions(rounds=1)).model, held_out, METRICS["rmse"])
 
 
 def test_a_blend_takes_what_helps_and_no_more(blender):
@@ -73,7 +74,9 @@ def test_a_blend_of_classifiers_averages_their_probabilities(target):
     link = search.fits[0].model.link
     mean = 0.75 * link(search.fits[0].oof) + 0.25 * link(search.fits[1].oof)
     np.testing.assert_allclose(link(search.blended(blend)), mean * 319 / 320 + 1 / 320 / mean.shape[1])
-    assert Blender(search.fits[0].model, data).loss(mean) == pytest.approx(log_loss(data.y, mean))
+    assert Blender(search.fits[0].model, data, search.problem.metric).loss(mean) == pytest.approx(
+        log_loss(data.y, mean)
+    )
 
 
 def test_luck_and_another_link_are_no_payoff():

@@ -9,7 +9,7 @@ import yaml
 
 from gbmtune.errors import InputError
 
-_REPLACED_WHOLE = {"space", "folds_by_rows", "kinds", "monotone", "class_weight"}
+_REPLACED_WHOLE = {"space", "folds_by_rows", "kinds", "monotone", "class_weight", "threshold"}
 
 
 def merge_settings(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

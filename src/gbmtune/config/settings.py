@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
 
 from gbmtune.config.files import merge_settings, read_config
+from gbmtune.config.threshold import Threshold
 from gbmtune.data.read_options import ReadOptions
 from gbmtune.data.roles import Kind, Label, Task
 from gbmtune.errors import InputError, did_you_mean
@@ -104,6 +105,7 @@ class Config(_Section):
     positive: Label | None = None
     kinds: dict[str, Kind] = {}
     metric: str | None = None
+    threshold: Threshold | None = None
     options: Changes = {}
 
     study: str | None = None

@@ -1,13 +1,16 @@
 """Scores of predictions, and the direction in which each is better. A new metric is an entry in METRICS."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gbmtune.arrays import Array
+from gbmtune.data.dataset import Dataset
 from gbmtune.engine.losses import Huber, LogLoss, Loss, Quantile, Tweedie
 from gbmtune.errors import InputError, did_you_mean
 
@@ -22,6 +25,16 @@ class Outcome:
     loss: Any  # the Loss whose quantile, delta or power the metrics use
     positive: int | None = None
     threshold: float | None = None
+
+    @classmethod
+    def ideal(cls, data: Dataset, loss: Any) -> "Outcome":
+        """Predictions without any error."""
+        predicted = np.eye(len(data.target.labels))[data.y.astype(np.intp)] if data.target.labels else data.y
+        return cls(data.y, predicted, data.weights, loss, data.target.positive)
+
+    def take(self, rows: Array) -> "Outcome":
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, y=self.y[rows], predicted=self.predicted[rows], weights=weights)
 
     def mean(self, values: Array) -> float:
         return float(values.mean() if self.weights is None else np.average(values, weights=self.weights))
@@ -121,13 +134,27 @@ class Metric:
     score: Callable[[Outcome], float]
     needs: type[Loss] = Loss  # the family of losses whose predictions it can score
     thresholded: bool = False  # it scores predicted classes, not probabilities
+    perfect: float = 1.0  # the best possible score, if it is maximised
+    digest: str = ""  # of how a scorer scores, to tell it from another of its name
+
+    @property
+    def is_scorer(self) -> bool:
+        """Whether it is a scikit-learn scorer, of which we know nothing but that higher is better."""
+        return self.name not in METRICS
 
     def loss(self, score: Any) -> Any:
-        """The distance from a perfect score, so that lower is better. Every metric that is maximised tops out at 1."""
-        return 1 - score if self.maximize else score
+        """The distance from a perfect score, so that lower is better."""
+        return self.perfect - score if self.maximize else score
+
+    def anchored(self, ideal: Outcome) -> "Metric":
+        """A scorer with its perfect score on these rows. That of a sum, such as a profit, depends on them."""
+        with suppress(ArithmeticError), np.errstate(all="ignore"):
+            if math.isfinite(perfect := self.score(ideal)):
+                return replace(self, perfect=perfect)
+        return replace(self, perfect=0.0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self.name,)
+        return (Metric, tuple(vars(self).values())) if self.is_scorer else (_named, (self.name,))
 
 
 METRICS = {
@@ -159,36 +186,26 @@ def _named(name: str) -> Metric:
     return METRICS[name]
 
 
+def spelled(name: str) -> str:
+    return name.lower().replace("-", "_").replace(" ", "_").replace("²", "2")
+
+
 def metric_for(name: str | None, loss: Loss) -> Metric:
     """The named metric, or else the loss's own."""
     for_classes = isinstance(loss, LogLoss)
     usable = [m.name for m in METRICS.values() if isinstance(loss, m.needs) and (m.needs is LogLoss) == for_classes]
-    spelled = (name or loss.metric).lower().replace("-", "_").replace(" ", "_").replace("²", "2")
-    if spelled not in METRICS:
-        hint = did_you_mean(spelled, usable) or f" Choose from {', '.join(usable)}."
+    if (key := spelled(name or loss.metric)) not in METRICS:
+        hint = did_you_mean(key, usable) or f" Choose from {', '.join(usable)}, or give a scikit-learn scorer."
         raise InputError(f"Unknown metric {name!r}.{hint}")
-    if spelled not in usable:
-        hint = " The deviance goes with the poisson, tweedie and gamma losses." if spelled == "deviance" else ""
+    if key not in usable:
+        hint = " The deviance goes with the poisson, tweedie and gamma losses." if key == "deviance" else ""
         task = "classification" if for_classes else "regression"
         raise InputError(f"The metric {name!r} does not suit this {task}; choose from {', '.join(usable)}.{hint}")
-    return METRICS[spelled]
+    return METRICS[key]
 
 
 def usual_scores(outcome: Outcome, metric: Metric) -> dict[str, float]:
     """The chosen metric, then the loss's own and the task's usual ones."""
     usual = ["auc", "average_precision", "accuracy", "f1"] if outcome.predicted.ndim == 2 else ["rmse", "mae", "r2"]
-    return {name: METRICS[name].score(outcome) for name in dict.fromkeys([metric.name, outcome.loss.metric, *usual])}
-
-
-def best_threshold(outcome: Outcome, metric: Metric) -> float | None:
-    """The probability above which to say "positive", if the metric depends on one."""
-    if not metric.thresholded or outcome.predicted.shape[1] != 2:
-        return None
-    chances, hits, alarms = outcome.rankings[0]
-    if not (hits[-1] and alarms[-1]):
-        return 0.5
-    cuts = (np.append(1.0, chances) + np.append(chances, 0.0)) / 2
-    hits, alarms = np.append(0, hits), np.append(0, alarms)
-    scores = hits - alarms if metric.name == "accuracy" else hits / (hits + alarms + hits[-1])
-    tied = cuts[scores == scores.max()]
-    return float(tied[np.abs(tied - 0.5).argmin()])
+    metrics = {metric.name: metric} | {name: METRICS[name] for name in (outcome.loss.metric, *usual)}
+    return {name: each.score(outcome) for name, each in metrics.items()}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbmtune.arrays import Array
+from gbmtune.config.threshold import Threshold
 from gbmtune.data.dataset import Dataset, dataset_for
 from gbmtune.data.inference import make_dataset
 from gbmtune.data.io.sources import is_column_name
@@ -21,8 +22,10 @@ from gbmtune.errors import InputError
 from gbmtune.features.fold import Fold
 from gbmtune.model.intervals import simple_intervals
 from gbmtune.model.member import Member
-from gbmtune.model.metrics import Metric, best_threshold, metric_for, usual_scores
+from gbmtune.model.metrics import Metric, usual_scores
 from gbmtune.model.model import Model
+from gbmtune.model.scorers import chosen_metric
+from gbmtune.model.thresholds import best_threshold, required_threshold
 from gbmtune.options import GBMOptions, LossName
 
 
@@ -43,7 +46,7 @@ def train(
     task: Task | None = None,
     positive: Any = None,
     kinds: Mapping[str, Any] | None = None,
-    metric: str | None = None,
+    metric: Any = None,
     threads: int | None = None,
     **changes: Any,
 ) -> Model:
@@ -96,19 +99,19 @@ def resolve_options(options: GBMOptions, data: Dataset) -> tuple[GBMOptions, Los
     return options, loss_for(options, len(data.target.labels))
 
 
-def check_options(fold: Fold, options: GBMOptions, metric: str | None = None) -> Metric:
+def check_options(fold: Fold, options: GBMOptions, metric: Any = None) -> Metric:
     """Raise what `fit` would raise for these options, without training."""
     options, loss = resolve_options(options, fold.train)
     _constraints(fold, options, loss)
     _labels(fold, options, loss)
-    return metric_for(metric, loss)
+    return chosen_metric(metric, loss, fold.train)
 
 
 def fit(
     fold: Fold,
     options: GBMOptions,
     *,
-    metric: str | None = None,
+    metric: Any = None,
     metric_options: Mapping[str, Any] | None = None,
     threads: int = 1,
     callback: Callable[[int], object] | None = None,
@@ -116,7 +119,7 @@ def fit(
 ) -> Fit:
     """`callback` is told the rounds done every few hundredths of a second, and may raise to abandon the fit."""
     options, loss = resolve_options(options, fold.train)
-    chosen, constraints = metric_for(metric, loss), _constraints(fold, options, loss)
+    chosen, constraints = chosen_metric(metric, loss, fold.train), _constraints(fold, options, loss)
     labels, valid_labels = _labels(fold, options, loss)
     if start := fold.network(options, frozenset(constraints), threads) if options.network_share else None:
         if (factors := _class_weights(fold.train, options)) is not None:
@@ -141,14 +144,16 @@ def fit(
         metric_options=dict(metric_options or {}),
     )
     return Fit(
-        validated(model, boosted.valid_raw, fold.valid) if fold.valid else model, boosted.valid_raw, boosted.work
+        validated(model, boosted.valid_raw, fold.valid, chosen) if fold.valid else model,
+        boosted.valid_raw,
+        boosted.work,
     )
 
 
-def validated(model: Model, raw: Array, held_out: Dataset) -> Model:
+def validated(model: Model, raw: Array, held_out: Dataset, metric: Metric, wanted: Threshold | None = None) -> Model:
     """The model with the threshold and the scores that these held-out raw scores give."""
-    metric, outcome = metric_for(model.metric, model.loss), model.outcome(raw, held_out.y, held_out.weights)
-    threshold = best_threshold(outcome, metric)
+    outcome = model.outcome(raw, held_out.y, held_out.weights)
+    threshold = required_threshold(outcome, wanted) if wanted else best_threshold(outcome, metric)
     if threshold is not None:
         outcome = replace(outcome, threshold=threshold)
     intervals = simple_intervals(outcome.predicted, outcome.errors) if model.classes is None else None

@@ -7,8 +7,9 @@ from statistics import fmean
 import polars as pl
 
 from gbmtune.formatting import markdown, number, printable
-from gbmtune.model.metrics import METRICS, best_threshold
+from gbmtune.model.metrics import METRICS
 from gbmtune.model.model import Model
+from gbmtune.model.thresholds import best_threshold, precision_and_recall
 from gbmtune.options import GBMOptions
 from gbmtune.tuning.final_model import FinalModel
 from gbmtune.tuning.payoff import features_found, search_payoff
@@ -196,13 +197,11 @@ def _threshold_advice(search: Search, final: FinalModel) -> str:
     if (judged.decisions == positive).any():
         return ""
     outcome = replace(outcome, threshold=best_threshold(outcome, METRICS["f1"]))
-    is_said, is_actual = outcome.decisions == positive, outcome.y == positive
-    name, right = printable(model.target.spellings[positive], 40), outcome.mean(is_said & is_actual)
+    name, (precision, recall) = printable(model.target.spellings[positive], 40), precision_and_recall(outcome)
     rows, usual = "test" if test else "validation", model.threshold or 0.5
     said = f"No {rows} row is labelled {name!r}, as none has a probability above {usual:.3g}."
-    if not right:
+    if not recall:
         return said
-    recall, precision = right / outcome.mean(is_actual), right / outcome.mean(is_said)
     return (
         f"{said} A threshold of {outcome.threshold:.3g} would find {recall:.0%} of the true ones, with {precision:.0%} "
         "of its labels right. Apply it to predict_proba, or tune with --metric f1."

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
-from gbmtune.model.metrics import METRICS, Outcome
+from gbmtune.model.metrics import METRICS, Metric, Outcome
 from gbmtune.model.model import Model
 
 _VOTES = 12
@@ -22,8 +23,17 @@ _WORTH_A_MEMBER = 5e-4  # of the loss
 class Blender:
     """Scores blends on held-out rows. Trials are averaged as a Model averages its members."""
 
-    model: Model  # any trial's: it knows the metric and the link
+    model: Model  # any trial's: it knows the link
     held_out: Dataset
+    metric: Metric
+
+    @cached_property
+    def _judge(self) -> Metric:
+        if self.metric.thresholded:  # too coarse to choose weights by
+            return METRICS[self.model.loss.metric]
+        if self.metric.is_scorer:
+            return self.metric.anchored(Outcome.ideal(self.held_out, self.model.scoring_loss))
+        return self.metric
 
     @property
     def noise(self) -> float:
@@ -35,9 +45,7 @@ class Blender:
         return self.model.link(raw) if self.model.target.labels else raw.T
 
     def loss(self, averaged: Array) -> float:
-        model, rows, metric = self.model, self.held_out, METRICS[self.model.metric]
-        if metric.thresholded:  # too coarse to choose weights by
-            metric = METRICS[model.loss.metric]
+        model, rows, metric = self.model, self.held_out, self._judge
         predicted = averaged if model.target.labels else model.link(averaged.T)
         return metric.loss(
             metric.score(Outcome(rows.y, predicted, rows.weights, model.scoring_loss, model.target.positive))
@@ -46,7 +54,7 @@ class Blender:
     def gain(self, blend: Array, raw: Array) -> float:
         """The share of a blend's loss that goes when a trial joins it. Both are given as raw scores."""
         before = self.loss(mixed := self.averaged(blend))
-        return (before - self.loss(mixed + _NEW_SHARE * (self.averaged(raw) - mixed))) / (before or 1)
+        return (before - self.loss(mixed + _NEW_SHARE * (self.averaged(raw) - mixed))) / (abs(before) or 1)
 
     def choose(self, oofs: Mapping[int, Array], most: int) -> dict[int, float]:
         """Weights for at most `most` of these trials, heaviest first, by greedy ensemble selection."""
@@ -58,7 +66,7 @@ class Blender:
             votes = [votes for loss, votes in steps if loss <= least + abs(least) * self.noise][-1]
         else:
             steps = self._vote(averaged, _VOTES, lambda number, votes: number in votes or len(set(votes)) < most)
-            _, votes = min(steps, key=lambda step: step[0] * (1 + _WORTH_A_MEMBER * len(set(step[1]))))
+            _, votes = min(steps, key=lambda step: step[0] + abs(step[0]) * _WORTH_A_MEMBER * len(set(step[1])))
         return {number: count / len(votes) for number, count in Counter(votes).most_common()}
 
     def _vote(

@@ -13,6 +13,7 @@ from gbmtune.features.fold import Fold
 from gbmtune.interrupts import raise_if_set, stoppable_pool, wait_for
 from gbmtune.model.intervals import adaptive_intervals
 from gbmtune.model.model import Model
+from gbmtune.model.scorers import stored_metric
 from gbmtune.model.training import validated
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import CONSTANT, UNTUNED, Trial, TrialFit
@@ -75,10 +76,10 @@ def make_final_model(search: Search, threads: int, seconds_left: float = math.in
             baselines[UNTUNED] = scored if list(blend) == [trial.number] else start({trial.number: 1.0}, fold)
         model = wait_for(scored)
         scoring = model.options.updated(model.metric_options)
-        baselines[CONSTANT] = pool.submit(constant_model, trained_on, scoring, problem.metric.name)
-        scores = pool.submit(score_model, model, test)
+        baselines[CONSTANT] = pool.submit(constant_model, trained_on, scoring, problem.metric)
+        scores = pool.submit(score_model, model, test, problem.metric)
         others = {name: wait_for(future) for name, future in baselines.items()}
-        verdict = pool.submit(compare, model, others, test, problem.config.seed)
+        verdict = pool.submit(compare, model, others, test, problem.config.seed, problem.metric)
         return FinalModel(wait_for(shipped), model, blend, refitted, wait_for(verdict), wait_for(scores))
 
 
@@ -96,16 +97,17 @@ def fit_blend(search: Search, blend: dict[int, float], fold: Fold, threads: int,
     if smoothing := search.smoothing(blend):  # TreeSHAP cannot explain an average of probabilities
         members = [replace(member, background=fold.background[:, member.inputs]) for member in members]
     model = replace(models[numbers[0]], members=tuple(members), smoothing=smoothing)
-    model = calibrated(model, search.blended(blend), problem.held_out, threads)
+    model = calibrated(model, search.blended(blend), problem.held_out, threads, problem)
     if model.intervals and fold.train.order is None:  # in time order, drift outweighs the extra rows
         shrinkage = (problem.fold_rows / len(fold.train)) ** _LEARNING_CURVE
         return replace(model, intervals=replace(model.intervals, scores=model.intervals.scores * shrinkage))
     return model
 
 
-def calibrated(model: Model, raw: Array, held_out: Dataset, threads: int = 1) -> Model:
+def calibrated(model: Model, raw: Array, held_out: Dataset, threads: int = 1, problem: Problem | None = None) -> Model:
     """The model with the threshold, scores and adaptive intervals that these held-out raw scores give."""
-    model = validated(model, raw, held_out)
+    metric = problem.metric if problem else stored_metric(model.metric, model.loss, held_out)
+    model = validated(model, raw, held_out, metric, problem.config.threshold if problem else None)
     if model.classes is not None:
         return model
     return replace(model, intervals=adaptive_intervals(held_out.matrix, model.link(raw), held_out.y, threads))
@@ -115,7 +117,7 @@ def _as_validated(problem: Problem, fit: TrialFit) -> Model:
     """A trial's own model, which is its first fold's, with intervals from that fold's validation rows."""
     valid = problem.folds[0].valid
     assert valid is not None
-    return calibrated(fit.model, fit.oof[:, : len(valid)], valid)
+    return calibrated(fit.model, fit.oof[:, : len(valid)], valid, problem=problem)
 
 
 def _untuned(search: Search) -> list[Trial]:

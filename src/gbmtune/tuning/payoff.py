@@ -22,7 +22,7 @@ def search_payoff(search: Search) -> str:
         if not (earlier := [trial for trial in search.candidates if trial.number < number]):
             return math.inf, 0.0
         blend = search.choose(earlier, search.problem.config.final.blend)
-        blender = Blender(search.fits[next(iter(blend))].model, search.problem.held_out)
+        blender = Blender(search.fits[next(iter(blend))].model, search.problem.held_out, search.problem.metric)
         return blender.loss(blender.averaged(search.blended(blend))), blender.noise / 2
 
     (first, _), (half, _), (last, luck) = map(loss_before, (starts, (starts + count) // 2, search.total))

@@ -172,7 +172,7 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
 
     metric = check_options(folds[0], first, config.metric)
     for fold, options in [*((fold, first) for fold in folds[1:]), *((folds[0], options) for options in others)]:
-        check_options(fold, options, metric.name)
+        check_options(fold, options, metric)
     if test:  # a test target that the loss cannot score must not wait until the search is over
         resolve_options(first, data)[1].check(test.y, training=False)
     scoring = resolve_options(first, data)[0]

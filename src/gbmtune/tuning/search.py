@@ -103,7 +103,7 @@ class Search:
         }
         if most == 1 or len(oofs) == 1:
             return {trials[0].number: 1.0}
-        return Blender(best, self.problem.held_out).choose(oofs, most)
+        return Blender(best, self.problem.held_out, self.problem.metric).choose(oofs, most)
 
     def blended(self, blend: Mapping[int, float]) -> Array:
         """A blend's out-of-fold raw scores."""

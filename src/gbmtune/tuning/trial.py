@@ -44,7 +44,7 @@ class Objective:
         self, fold: Fold, options: GBMOptions, threads: int, check: Callable[..., None], work_limit: float | None = None
     ) -> Fit:
         check()
-        scoring: dict[str, Any] = {"metric": self.metric.name, "metric_options": self.metric_options}
+        scoring: dict[str, Any] = {"metric": self.metric, "metric_options": self.metric_options}
         return fit(fold, options, **scoring, threads=threads, callback=check, work_limit=work_limit)
 
     def gains(self, model: Model, blend: Array, oof: Array) -> list[float]:
@@ -52,7 +52,7 @@ class Objective:
         valids, gains, start = [fold.valid for fold in self.folds if fold.valid], [], 0
         for valid in valids:
             if (stop := start + len(valid)) <= oof.shape[1]:
-                gains.append(Blender(model, valid).gain(blend[:, start:stop], oof[:, start:stop]))
+                gains.append(Blender(model, valid, self.metric).gain(blend[:, start:stop], oof[:, start:stop]))
             start = stop
         return gains
 
