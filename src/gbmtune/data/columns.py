@@ -1,8 +1,9 @@
 """What every column kind provides. The kinds themselves are in kinds/."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import polars as pl
 
@@ -114,6 +115,10 @@ class Column:
         values = uncoded(parsed)
         direct = values.dtype.is_float() or (isinstance(values.dtype, pl.Int64 | pl.Boolean) and not values.has_nulls())
         return [(values if direct else values.cast(pl.Float64)).to_numpy()]
+
+    def encode_value(self, value: Any) -> Sequence[float] | None:
+        """What `parse` and `encode` would make of one plain Python value, or None to leave it to them."""
+        return None
 
     @property
     def feature_names(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from gbmtune.data.columns import Column
 from gbmtune.data.drift import LEAST_ROWS, DriftCheck, Usual
+from gbmtune.data.few_rows import encode_few_rows
 from gbmtune.data.forked import fork_safe
 from gbmtune.data.io.sources import as_array, as_floats, is_pandas_frame, raw_table
 from gbmtune.data.io.values import is_pandas_category, pandas_category
@@ -70,8 +71,8 @@ class Schema:
         """
         if type(source) is np.ndarray and source.shape[1:] == (self._plain_width,):
             matrix = as_floats(source)
-        else:
-            matrix = self._encode_typed_pandas(source) if is_pandas_frame(source) else None
+        elif (matrix := encode_few_rows(self.inputs, source)) is None and is_pandas_frame(source):
+            matrix = self._encode_typed_pandas(source)
         if matrix is None:
             return self._parse_and_encode(source)
         if len(matrix) >= LEAST_ROWS and (changes := self.drift.check(matrix)):

@@ -65,7 +65,7 @@ def _texts(name: str, values: Any) -> list[str]:
 
 def _from_objects(name: str, values: list[Any]) -> pl.Series:
     """Values of one type keep it. A mixture becomes text, which the column's kind then reads value by value."""
-    values = [_python_value(value) for value in values]
+    values = [python_value(value) for value in values]
     types = {type(value) for value in values} - {type(None)}
     if types == {float} or types == {str} or types == {bool} or not types:
         return pl.Series(name, values)
@@ -78,7 +78,7 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
     return pl.Series(name, [None if value is None else str(value) for value in values], dtype=pl.String)
 
 
-def _python_value(value: Any) -> Any:
+def python_value(value: Any) -> Any:
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
     elif type(value).__name__ == "Period":

@@ -1,9 +1,13 @@
 """True and false, as 1 and 0."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import polars as pl
 
 from gbmtune.data.columns import Column, Detected, RawColumn
-from gbmtune.data.parse.text import is_boolean, parse_booleans
+from gbmtune.data.parse.text import is_boolean, parse_boolean, parse_booleans
 from gbmtune.data.read_options import ReadState
 
 
@@ -23,3 +27,9 @@ class Boolean(Column):
 
     def parse_text(self, text: pl.Series, reading: ReadState) -> pl.Series:
         return parse_booleans(text)
+
+    def encode_value(self, value: Any) -> Sequence[float] | None:
+        if value is None:
+            return [math.nan]
+        value = parse_boolean(str(value)) if type(value) in (str, int, float) else value
+        return [value] if type(value) is bool else None

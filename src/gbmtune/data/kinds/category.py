@@ -1,8 +1,9 @@
 """Levels, as a code for each. The trees take the codes of ordered levels as a plain number."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 
@@ -52,6 +53,11 @@ class Category(Column):
 
     def encode(self, parsed: Values) -> list[Array]:
         return [self._codes.of(parsed)]
+
+    def encode_value(self, value: Any) -> Sequence[float] | None:
+        if type(value) in (int, float) and abs(value) < 1e7 and value == int(value):  # any float type holds these
+            value = str(int(value))
+        return [self._codes.of_one(value)] if value is None or type(value) is str else None
 
     @property
     def unordered_levels(self) -> int:

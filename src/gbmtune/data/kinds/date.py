@@ -1,34 +1,32 @@
 """Dates and timestamps, as the elapsed time and the parts of the calendar that trees can use."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from datetime import UTC, date, datetime, timedelta
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import polars as pl
 
 from gbmtune.arrays import Array
-from gbmtune.data.columns import Column, Detected, RawColumn, varies
+from gbmtune.data.columns import Column, Detected, RawColumn
 from gbmtune.data.names import words_of
+from gbmtune.data.parse.calendar import PARTS, calendar_parts
 from gbmtune.data.parse.coded import Values, uncoded
-from gbmtune.data.parse.dates import DATE_LIKE, HOUR, dates_from_numbers, may_be_date, parse_dates
+from gbmtune.data.parse.dates import DATE_LIKE, dates_from_numbers, may_be_date, parse_dates
 from gbmtune.data.parse.text import unreadable
 from gbmtune.data.parse.zones import OFFSET, in_zone, zone_from_offsets, zone_of
 from gbmtune.data.read_options import DateOrder, ReadState
 
 _DATE_NAME = re.compile(r"(date|datum|timestamp)$|^(date|datum|fecha)\b|\b(dob|dt|datetime)$|^day$|ed (at|on)$")
 _NOT_A_DATE = re.compile(r"(\bto |up|candi|man|vali)date$")
-_PARTS: dict[str, Callable[[pl.Series], pl.Series]] = {
-    "elapsed": lambda moments: moments.to_physical() / (24 * HOUR),  # days since 1970
-    "year": lambda moments: moments.dt.year(),
-    "month": lambda moments: moments.dt.month(),
-    "day": lambda moments: moments.dt.day(),
-    "day of year": lambda moments: moments.dt.ordinal_day(),
-    "weekday": lambda moments: moments.dt.weekday(),
-    "hour": lambda moments: moments.to_physical() % (24 * HOUR) / HOUR,
-    "minute": lambda moments: moments.dt.minute(),
-}
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:[0-5]\d)?)?")
+_BLOCK = 16_384  # rows whose parts are worked out at once, in the cache
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Date(Column):
     zone: str | None = None  # whose clock gives the parts; without one, times stay as written or become UTC
 
     def __post_init__(self) -> None:
-        if not _PARTS.keys() >= set(self.parts):
+        if not set(PARTS) >= set(self.parts):
             raise ValueError(f"column {self.name!r} has parts that its kind lacks")
         if self.zone:
             ZoneInfo(self.zone)
@@ -77,12 +75,33 @@ class Date(Column):
         return converted.zip_with(text.str.contains(OFFSET).fill_null(False), in_zone(moments, self.zone))
 
     def fitted(self, parsed: Values) -> Self:
-        distinct = self._by_local_clock(parsed).drop_nulls().unique()
-        return replace(self, parts=tuple(n for n, part in _PARTS.items() if n == "elapsed" or varies(part(distinct))))
+        parts = calendar_parts(self._by_local_clock(parsed).drop_nulls().unique().to_physical().to_numpy())
+        return replace(self, parts=tuple(n for n, part in parts.items() if n == "elapsed" or (part != part[:1]).any()))
 
     def encode(self, parsed: Values) -> list[Array]:
-        moments = self._by_local_clock(parsed)
-        return [_PARTS[part](moments).to_numpy() for part in self.parts]
+        moments = self._by_local_clock(parsed).to_physical()
+        counts, features = moments.fill_null(0).to_numpy(), np.empty((len(self.parts), len(moments)))
+        for start in range(0, len(counts), _BLOCK):
+            parts = calendar_parts(counts[start : start + _BLOCK])
+            features[:, start : start + _BLOCK] = [parts[name] for name in self.parts]
+        features[:, moments.is_null().to_numpy()] = np.nan
+        return list(features)
+
+    def encode_value(self, value: Any) -> Sequence[float] | None:
+        if type(value) is str and _ISO.fullmatch(value):
+            with suppress(ValueError):
+                value = datetime.fromisoformat(value)
+        if type(value) is date:
+            value = datetime(value.year, value.month, value.day)
+        if not isinstance(value, datetime):
+            return [math.nan] * len(self.parts) if value is None else None
+        if value.tzinfo and 1970 < value.year < 2038:  # libraries agree on the zones' rules for these years
+            value = value.astimezone(ZoneInfo(self.zone) if self.zone else UTC)
+        elif value.tzinfo or self.zone:
+            return None
+        # Built anew, because the arithmetic of pandas' subclass is slow.
+        parts = calendar_parts((datetime.combine(value.date(), value.time()) - _EPOCH) // _MICROSECOND)
+        return [parts[name] for name in self.parts]
 
     def _by_local_clock(self, parsed: Values) -> pl.Series:
         return uncoded(parsed).dt.replace_time_zone(None) if self.zone else uncoded(parsed)

@@ -1,7 +1,9 @@
 """Numbers, however they are written."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
@@ -9,7 +11,7 @@ import polars as pl
 from gbmtune.arrays import Array
 from gbmtune.data.columns import Column, Detected, RawColumn
 from gbmtune.data.parse.coded import Values, uncoded
-from gbmtune.data.parse.numbers import Notation, has_numbers, is_code, is_huge, parse_numbers
+from gbmtune.data.parse.numbers import EXACT_FLOATS, Notation, has_numbers, is_code, is_huge, parse_numbers
 from gbmtune.data.parse.text import parse_booleans, unreadable
 from gbmtune.data.parse.units import SECONDS, find_unit, parse_durations, split_unit
 from gbmtune.data.read_options import ReadState
@@ -86,6 +88,12 @@ class Number(Column):
         whole, ranks = _whole(uncoded(parsed)), pl.Series(self.ranks, dtype=pl.Int128)
         places = (ranks.search_sorted(whole, "left") + ranks.search_sorted(whole, "right")).to_numpy()
         return [np.where(whole.is_null().to_numpy(), np.nan, places)]
+
+    def encode_value(self, value: Any) -> Sequence[float] | None:
+        if value is None:
+            return [math.nan]
+        is_plain = type(value) is float or (isinstance(value, int) and abs(value) < EXACT_FLOATS)
+        return [value] if is_plain and not self.ranks else None
 
     @property
     def plain_dtypes(self) -> str:

@@ -88,9 +88,13 @@ def is_true_false(spellings: Iterable[str]) -> bool:
     return {word.lower() for word in map(str.strip, spellings) if word not in MISSING_TEXT} == {"true", "false"}
 
 
+def parse_boolean(word: str) -> bool | None:
+    return _BOOLEANS.get(word.strip().lower())
+
+
 def parse_booleans(text: pl.Series) -> pl.Series:
     coded = as_coded(text)
-    booleans = pl.Series(text.name, [*(_BOOLEANS.get(word.strip().lower()) for word in coded.texts), None], pl.Boolean)
+    booleans = pl.Series(text.name, [*map(parse_boolean, coded.texts), None], pl.Boolean)
     return booleans.gather(coded.codes)
 
 
