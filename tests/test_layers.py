@@ -23,6 +23,7 @@ RANKS = [
 HOMES = {
     "numba": "engine",
     "sklearn": "model",
+    "onnx": "model",
     "optuna": "tuning",
     "distributed": "tuning",
     "mlflow": "tracking",

@@ -14,6 +14,7 @@ _HOMES = {
     "Model": "model.model",
     "load_best": "tracking.load",
     "load_model": "model.model",
+    "load_study": "study.stored",
     "permutation_importance": "model.importance",
     "promote": "tracking.promotion",
     "read_table": "data.table",

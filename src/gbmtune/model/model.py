@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from gbmtune.arrays import Array
+from gbmtune.data.distributions import Distributions
 from gbmtune.data.io.write import hstack_unique, replacing
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
@@ -21,7 +22,7 @@ from gbmtune.errors import InputError, ModelFileError
 from gbmtune.model.file import pack, unpack
 from gbmtune.model.intervals import Intervals
 from gbmtune.model.member import Member, member_scores
-from gbmtune.model.metrics import METRICS, Outcome, predicted_classes
+from gbmtune.model.metrics import Outcome, predicted_classes
 from gbmtune.model.shapley import explain_members
 from gbmtune.options import GBMOptions
 
@@ -45,6 +46,8 @@ class Model:
     )
     nonnegative: bool = False  # no training target was below 0, so no prediction is
     metric_options: dict[str, Any] = field(default_factory=dict)  # the loss that a study scores all its trials by
+    test_scores: dict[str, float] = field(default_factory=dict)  # of a study's model, or of its twin without test rows
+    distributions: Distributions | None = None  # of the training rows
 
     def __repr__(self) -> str:
         trees = sum(member.forest.trees for member in self.members)
@@ -72,6 +75,15 @@ class Model:
     def _sign(self) -> int:
         """Trees add up the logit of the second of two classes, and users are given that of the positive one."""
         return -1 if self.target.positive == 0 else 1
+
+    def with_threshold(self, threshold: float) -> "Model":
+        """A copy that predicts the positive class above this probability. It has no scores, as those would change."""
+        if self.target.positive is None:
+            count = len(self.target.labels) or "none"
+            raise InputError(f"A threshold needs two classes, but {self.target.name!r} has {count}.")
+        if not 0 <= threshold <= 1:
+            raise InputError(f"The threshold is {threshold}, but it must be a probability, from 0 to 1.")
+        return replace(self, threshold=float(threshold), scores={}, test_scores={})
 
     def link(self, raw: Array) -> Array:
         """Raw scores [outputs, rows] as predictions [rows], or as probabilities [rows, classes]."""
@@ -163,6 +175,7 @@ class Model:
             | {"schema": self.schema.to_dict(), "target": self.target.to_dict(), "history": vars(self.history) | curves}
             | {"members": [member.to_dict() for member in self.members]}
             | {"intervals": self.intervals and self.intervals.to_dict()}
+            | {"distributions": self.distributions and vars(self.distributions)}
         )
 
     @classmethod
@@ -175,13 +188,15 @@ class Model:
                 Target.from_dict(stored["target"]),
                 tuple(Member.from_dict(member, len(schema.features)) for member in stored["members"]),
                 FitHistory(**history | {"train": history["train"].tolist(), "valid": history["valid"].tolist()}),
-                METRICS[stored["metric"]].name,
+                str(stored["metric"]),
                 dict(stored["scores"]),
                 None if stored["threshold"] is None else float(stored["threshold"]),
                 stored["intervals"] and Intervals.from_dict(stored["intervals"], len(schema.features)),
                 None if stored.get("smoothing") is None else float(stored["smoothing"]),
                 bool(stored.get("nonnegative")),
                 dict(stored.get("metric_options", {})),
+                dict(stored.get("test_scores", {})),
+                Distributions.from_dict(found, len(schema.inputs)) if (found := stored.get("distributions")) else None,
             )
             if {len(member.forest.start) for member in model.members} != {model.scoring_loss.outputs}:
                 raise ValueError("the trees do not match the classes")

@@ -116,8 +116,13 @@ def _trial_run(client: Client, store: Store, study: str, alias: str, trial: int 
     runs = trial_runs(client, parent, f"attributes.status = 'FINISHED' AND {wanted}")
     if not runs:
         raise StoreError(f"The study {study!r} has no finished trial{'' if trial is None else f' {trial}'}.")
-    metric = METRICS[parent.data.params["metric"]]
-    return min(runs, key=lambda run: (metric.loss(run.data.metrics["score"]), int(run.data.tags[tags.NUMBER])))
+    metric = parent.data.params["metric"]
+    return min(runs, key=lambda run: (as_loss(metric, run.data.metrics["score"]), int(run.data.tags[tags.NUMBER])))
+
+
+def as_loss(metric: str, score: float) -> float:
+    """A number of which less is better. A name that is not ours is a scorer's, for which more always is."""
+    return METRICS[metric].loss(score) if metric in METRICS else -score
 
 
 def no_such_study(client: Client, store: Store, study: str, what: str = "study") -> StoreError:

@@ -13,7 +13,7 @@ from gbmtune.model.metrics import METRICS
 from gbmtune.model.model import Model
 from gbmtune.tracking import tags
 from gbmtune.tracking.client import Client
-from gbmtune.tracking.load import latest_study, no_such_study, no_such_version, version_number
+from gbmtune.tracking.load import as_loss, latest_study, no_such_study, no_such_version, version_number
 from gbmtune.tracking.runs import all_pages, registered_version
 from gbmtune.tracking.store import Store
 
@@ -36,7 +36,9 @@ class _Entry:
     def test_scores(self) -> dict[str, float]:
         # Before 0.3.0 only the run held them.
         found = (self.run.data.metrics if self.version.tags.get(tags.SCORED_ON) == "test" else {}) | self.version.tags
-        return {name: float(found[tags.TEST + name]) for name in METRICS if tags.TEST + name in found}
+        return {
+            name: float(found[tags.TEST + name]) for name in (*METRICS, self.model.metric) if tags.TEST + name in found
+        }
 
 
 def promote(study: str | None = None, version: int | str | None = None) -> str:
@@ -85,11 +87,13 @@ def _compare(new: _Entry, old: _Entry) -> tuple[bool, str]:
     shared = [name for name in (new.model.metric, old.model.metric, *pair[0]) if name in pair[0] and name in pair[1]]
     if new.model.scoring_loss.parameter != old.model.scoring_loss.parameter:  # these then measure different things
         shared = [name for name in shared if name not in ("pinball", "huber", "deviance")]
+    if new.run.data.params.get("scorer") != old.run.data.params.get("scorer"):  # two scorers can share a name
+        shared = [name for name in shared if name in METRICS]
     is_worse, scores = False, "no score in common"
     if shared:
-        metric, (ours, theirs) = METRICS[shared[0]], (each[shared[0]] for each in pair)
-        is_worse = metric.loss(ours) > metric.loss(theirs)
-        scores = f"{kind} {metric.name} {number(theirs)}, against {number(ours)} now"
+        metric, (ours, theirs) = shared[0], (each[shared[0]] for each in pair)
+        is_worse = as_loss(metric, ours) > as_loss(metric, theirs)
+        scores = f"{kind} {metric} {number(theirs)}, against {number(ours)} now"
 
     command = f"{Store.current().shell_prefix}gbmtune promote --study {new.version.name} --version"
     # An extended study must end as the uninterrupted one would, whatever its test score.
