@@ -15,7 +15,7 @@ from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.features.families import DerivedFeature
 from gbmtune.model.member import Member
-from gbmtune.model.metrics import metric_for
+from gbmtune.model.metrics import Metric, metric_for
 from gbmtune.model.model import Model
 
 _MOST_SCORES = 2**23  # shuffled raw scores that are held at once
@@ -108,13 +108,14 @@ def column_importance(
     threads: int = 1,
     callback: Callable[[], object] | None = None,
     known: ShuffledValues | None = None,
+    metric: Metric | None = None,
 ) -> Importance:
     """In the order of the schema's columns. `callback` is called often, and may raise.
 
     Calls with the same rows and seed may share `known`, and so compute each costly feature only once.
     """
     values = {} if known is None else known
-    metric, random = metric_for(model.metric, model.loss), np.random.default_rng(seed)
+    metric, random = metric or metric_for(model.metric, model.loss), np.random.default_rng(seed)
     matrix, orders = data.matrix, [random.permutation(len(data.y)) for _ in range(repeats)]
     shufflers = [_Shuffler(member, matrix, orders, threads, values) for member in model.members]
 
