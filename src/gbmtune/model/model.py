@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, reduce
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -207,12 +208,26 @@ class Model:
         return model
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one portable file. If that fails, a file already there is left as it was."""
+        """Write one portable file: ONNX if its name ends in .onnx. A failure leaves a file already there as it was."""
+        content = self._to_onnx() if _is_onnx(path) else self.to_bytes()
         try:
             with replacing(Path(path)) as file:
-                file.write(self.to_bytes())
+                file.write(content)
         except OSError as error:
             raise ModelFileError(f"Cannot write the model to {path}: {error.strerror}.") from error
+
+    def _to_onnx(self) -> bytes:
+        if find_spec("onnx") is None:
+            raise ModelFileError("Writing ONNX needs the onnx package, which is gbmtune's extra: pip install onnx")
+        from gbmtune.model.onnx.export import to_onnx
+
+        return to_onnx(
+            self.schema, self.target, self.members, self.loss, self.smoothing, self.nonnegative, self.threshold
+        )
+
+
+def _is_onnx(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
@@ -221,4 +236,6 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         data = Path(path).read_bytes()
     except OSError as error:
         raise ModelFileError(f"Cannot read the model {path}: {error.strerror}.") from error
+    if _is_onnx(path) and not data.startswith(b"PK"):
+        raise ModelFileError(f"{path} is for ONNX Runtime. gbmtune reads the model that is saved as a .gbm file.")
     return Model.from_bytes(data, str(path))

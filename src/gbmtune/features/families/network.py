@@ -22,7 +22,7 @@ from gbmtune.features.target_means import cross_fitting_parts, relative_weights
 NETWORKS = 4
 _FEWEST_ROWS = 100
 _MOST_INPUTS, _MOST_KNOTS, _TOKENS = 64, 48, 1200  # the inputs share the tokens, which bounds the model's size
-_CATEGORY_WEIGHT = 1.5
+CATEGORY_WEIGHT = 1.5
 _ROW_WORK = 1000  # for one row of one step, in the engine's unit
 
 
@@ -49,7 +49,7 @@ class Network(DerivedFeature):
             if not (knots.ndim == table.ndim == 1 and (is_number or (not len(knots) and table.dtype.kind == "u"))):
                 raise ValueError("a network's input is neither a number nor a category")
         if not len(self.weights) or self.weights.shape[1:] != (
-            (len(self.prior) + DENSE_ROWS + self._firsts[-1]) * WIDTH,
+            (len(self.prior) + DENSE_ROWS + self.firsts[-1]) * WIDTH,
         ):
             raise ValueError("a network's weights do not match its inputs")
 
@@ -71,8 +71,8 @@ class Network(DerivedFeature):
         network = cls(tuple(encodings), amounts, knots, tables, centre, scale, untrained)
 
         tokens = network._tokenize([data.column(index) for index in encodings])
-        spreads = np.zeros(network._firsts[-1])  # knots start at 0, so a number starts as a line
-        for first, stop, points in zip(network._firsts, network._firsts[1:], knots, strict=False):
+        spreads = np.zeros(network.firsts[-1])  # knots start at 0, so a number starts as a line
+        for first, stop, points in zip(network.firsts, network.firsts[1:], knots, strict=False):
             spreads[first : first + 2 if len(points) else stop] = (1 if len(points) else 0.5) / len(encodings) ** 0.5
         row_weights = relative_weights(data)
         fitted, values = {}, np.zeros((len(network.prior), len(y)))
@@ -111,7 +111,7 @@ class Network(DerivedFeature):
         return weights
 
     @cached_property
-    def _firsts(self) -> list[int]:
+    def firsts(self) -> list[int]:
         return _first_tokens(self.knots, self.tables)
 
     @cached_property
@@ -121,13 +121,13 @@ class Network(DerivedFeature):
     def _tokenize(self, columns: list[Array]) -> Tokens:
         shape, at = (len(columns[0]), 1 + sum(3 if len(knots) else 1 for knots in self.knots)), 1
         tokens = Tokens(np.zeros(shape, np.int32), np.ones(shape, np.float32))
-        inputs = zip(columns, self._padded_knots, self.tables, self.amounts.tolist(), self._firsts[:-1], strict=True)
+        inputs = zip(columns, self._padded_knots, self.tables, self.amounts.tolist(), self.firsts[:-1], strict=True)
         for column, knots, table, amount, first in inputs:
             if is_number := knots[0] < np.inf:
                 tokenize_number(column.astype(np.float64), knots, table, first, amount, tokens, at)
             else:
                 tokens.ids[:, at] = table[np.fmin(column, len(table) - 1).astype(np.intp)] + np.int32(first)
-                tokens.amounts[:, at] = amount * _CATEGORY_WEIGHT
+                tokens.amounts[:, at] = amount * CATEGORY_WEIGHT
             at += 3 if is_number else 1
         return tokens
 
