@@ -10,6 +10,7 @@ from gbmtune.errors import InputError, unknown_option
 
 MOST_DEPTH = 64
 MOST_LEAVES = 4096
+MOST_TEXT_TERMS = 32
 
 LossName = Literal["squared", "absolute", "huber", "quantile", "poisson", "tweedie", "gamma", "log_loss"]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -46,6 +47,8 @@ class GBMOptions:
     thinning: Annotated[float, Field(ge=0, le=1)] = 0.0
     cross_features: Annotated[int, Field(ge=0, le=100)] = 0
     network_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    text_terms: Annotated[int, Field(ge=0, le=MOST_TEXT_TERMS)] = MOST_TEXT_TERMS
+    text_characters: bool = True
 
     @property
     def has_log_link(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import polars as pl
 
@@ -69,7 +69,7 @@ class RawColumn:
 class Column:
     """A subclass is a kind, and an instance is one column. A model file stores the fields."""
 
-    kind: ClassVar[Kind]
+    kind: ClassVar[Kind | Literal["sparse"]]
     name: str
     # Any column can be asked for these. The kinds that have them say what they mean.
     reason: str = field(default="", init=False)
@@ -128,6 +128,10 @@ class Column:
     def unordered_levels(self) -> int:
         """How many codes the feature has, if their order means nothing. For a number, 0."""
         return 0
+
+    def levels_of(self, feature: int) -> int:
+        """The same for each of several features."""
+        return self.unordered_levels
 
     @property
     def plain_dtypes(self) -> str:

@@ -1,6 +1,7 @@
 """Labelled rows as the arrays that the engine trains on."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from gbmtune.data.parse.text import as_text, missing_words
 from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
+from gbmtune.data.terms import Terms
 from gbmtune.errors import InputError
 
 
@@ -32,6 +34,7 @@ class Dataset:
     groups: Array | None = None  # a code for each row's group: the user's or, without one, the row's copies
     order: Array | None = None  # the rank of each row's time; equal times have equal ranks
     rows: Array | None = None  # indexes into `encoded`; None for all of it
+    terms: tuple[Terms, ...] = ()  # of the schema's scored columns, for the rows of `encoded`
 
     def __len__(self) -> int:
         return len(self.y)
@@ -40,7 +43,28 @@ class Dataset:
         optional = (None if part is None else part[indexes] for part in (self.weights, self.groups, self.order))
         weights, groups, order = optional
         rows = indexes if self.rows is None else self.rows[indexes]
-        return Dataset(self.schema, self.target, self.encoded, self.y[indexes], weights, groups, order, rows)
+        return replace(self, y=self.y[indexes], weights=weights, groups=groups, order=order, rows=rows)
+
+    def scored_by(self, schema: Schema) -> "Dataset":
+        """These rows as a model with this schema reads them: with its scores of their text, if they have any."""
+        if not schema.slots or schema.scorers is self.schema.scorers:
+            return self
+        encoded = np.array(self.encoded, order="F")
+        matrix = encoded if self.rows is None else self.matrix
+        schema.fill_slots(matrix, [each.take(self.rows) for each in self.terms])
+        if self.rows is not None:
+            encoded[self.rows] = matrix
+        return replace(self, schema=schema, encoded=encoded)
+
+    def take_parts(self, parts: Sequence["Dataset"]) -> "Dataset":
+        """The rows of these subsets, one after another. Each keeps the scores of text that its own fold gave it."""
+        rows: list[Any] = [part.rows for part in parts]
+        joined = self.take(np.concatenate(rows))
+        if self.schema.slots:
+            joined = replace(joined, encoded=np.array(self.encoded, order="F"))
+            for part in parts:
+                joined.encoded[part.rows] = part.matrix
+        return joined
 
     @property
     def matrix(self) -> Array:
@@ -71,13 +95,14 @@ def dataset_for(
 ) -> Dataset:
     """New labelled rows under a stored schema. They need not have the `group` column."""
     reading, groups = ReadState(read_options or ReadOptions()), None
-    if y is not None and (weight is None or weights is not None) and isinstance(rows, np.ndarray):
+    terms: tuple[Terms, ...] = ()
+    if y is not None and (weight is None or weights is not None) and isinstance(rows, np.ndarray) and not schema.slots:
         matrix = schema.encode(rows)
     else:
         table = schema.raw(rows, reading, (target.name, weight or target.name, group or target.name))
         if group in table.columns:
             groups = group_codes(table[group])
-        matrix = schema.encode_table(table, reading)
+        matrix, terms = schema.matrix_and_terms(schema.parse(table, reading), table.height)
         if y is None:
             y = table[find_columns([target.name], table.columns, "the target", schema.names)[0]]
         if weights is None and weight is not None:
@@ -85,7 +110,8 @@ def dataset_for(
     labels = as_series(target.name, y)
     check_length(labels, len(matrix), "target")
     weights = parse_weights(weights, len(matrix), reading)
-    dataset = without_unusable_rows(Dataset(schema, target, matrix, target.encode(labels, reading), weights, groups))
+    dataset = Dataset(schema, target, matrix, target.encode(labels, reading), weights, groups, terms=terms)
+    dataset = without_unusable_rows(dataset)
     reading.warn()
     return dataset
 

@@ -13,10 +13,13 @@ from gbmtune.data.dataset import Dataset, group_codes, parse_weights, usable_row
 from gbmtune.data.drift import usual_values
 from gbmtune.data.forked import fork_safe
 from gbmtune.data.io.sources import as_array, as_floats, check_length
+from gbmtune.data.io.sparse import as_csr, is_narrow, is_sparse_matrix, key_of, telling_columns
 from gbmtune.data.io.values import as_series
 from gbmtune.data.kinds import KINDS, detect_kind
 from gbmtune.data.kinds.ignore import Ignored
 from gbmtune.data.kinds.number import Number
+from gbmtune.data.kinds.scored import MOST_OUTPUTS, Scored
+from gbmtune.data.kinds.sparse import Sparse
 from gbmtune.data.names import find_columns, listed, positional_names
 from gbmtune.data.parse.coded import Values, uncoded
 from gbmtune.data.read_options import ReadState
@@ -31,8 +34,17 @@ from gbmtune.errors import InputError
 @fork_safe
 def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) -> Dataset:
     """The target and the weights are the columns that `roles` names, unless they are given as arrays."""
-    reading, array = ReadState(), as_array(rows)
     labels = None if y is None else as_series(str(roles.target), y)
+    wanted = (*roles.named_columns, *map(str, roles.drop))
+    if is_sparse_matrix(rows):
+        rows = as_csr(rows)
+        if is_narrow(rows.shape[0], rows.shape[1], rows.nnz):
+            rows = rows.toarray()
+        elif labels is not None:  # none of these rows is held out later, so their targets may choose columns
+            check_length(labels, rows.shape[0], "target")
+            target, encoded = learn_target(labels, roles, ReadState(), verbatim=True)
+            wanted += telling_columns(rows, encoded, len(target.labels))
+    reading, array = ReadState(), as_array(rows)
     has_roles = roles.drop or roles.kinds or len(roles.named_columns) > 1
     if labels is not None and not has_roles and (matrix := as_floats(array)) is not None:
         check_length(labels, len(matrix), "target")
@@ -42,13 +54,14 @@ def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) ->
         dataset = Dataset(schema, target, matrix, encoded, parse_weights(weights, len(matrix), reading))
         dataset = without_unusable_rows(dataset)
     else:
-        table = filled_columns(rows if array is None else array, reading, roles.named_columns)
+        table = filled_columns(rows if array is None else array, reading, wanted)
         roles = match_roles(roles, table, has_target=labels is None)
         if labels is not None:
             check_length(labels, len(next(iter(table.values()))), "target")
         dataset = infer_dataset(table, roles, reading, labels, weights, positional=array is not None)
-        if dataset.groups is None and any(100 * f.levels > len(dataset) for f in dataset.schema.features):
-            groups = copy_groups(dataset)  # a rare level's target mean must not see a copy
+        has_rare_levels = any(100 * feature.levels > len(dataset) for feature in dataset.schema.features)
+        if dataset.groups is None and (has_rare_levels or dataset.terms):
+            groups = copy_groups(dataset)  # neither a rare level's target mean nor a text's score may see a copy
             dataset = replace(dataset, groups=groups if is_mostly_copies(groups) else None)
     reading.warn()
     return dataset
@@ -103,6 +116,11 @@ def infer_dataset(
         is_needed = column.name == roles.time or not (has_inputs or is_named_as_id(column.name))
         if column.reason == ROW_NUMBER and is_needed:
             columns[at] = Number(column.name)
+        if isinstance(column, Sparse):
+            ignored = {*filter(None, not_inputs), *(other.name for other in columns if other.reason)}
+            columns[at] = column = replace(column, left_out=tuple(sorted(map(key_of, ignored))))
+        if isinstance(column, Scored) and len(target.labels) > 2:
+            columns[at] = replace(column, outputs=min(len(target.labels), MOST_OUTPUTS))
     weights = uncoded(table[roles.weight]) if weights is None and roles.weight else weights
     weights = parse_weights(weights, len(y), reading)
 
@@ -116,11 +134,11 @@ def infer_dataset(
             table[name] = parsed.filter(mask)
     reading.table = None  # a file's text takes more memory than the matrix
     schema = Schema(tuple(column.fitted(table[column.name]) for column in columns), positional)
-    matrix = schema.matrix((table[column.name] for column in schema.inputs), len(y))
+    matrix, terms = schema.matrix_and_terms((table[column.name] for column in schema.inputs), len(y))
     schema = replace(schema, usual=usual_values(matrix, schema.inputs, roles.time))
     groups = None if roles.group is None else group_codes(uncoded(table[roles.group]))
     order = None if roles.time is None else _time_ranks(uncoded(table[roles.time]))
-    return Dataset(schema, target, matrix, y, weights, groups, order)
+    return Dataset(schema, target, matrix, y, weights, groups, order, terms=terms)
 
 
 def _input_column(values: Values, reading: ReadState, asked: Kind | None = None) -> tuple[Column, Values]:

@@ -5,7 +5,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from gbmtune.data.limits import check_width
 from gbmtune.data.read_options import ReadOptions, how_to_set
 from gbmtune.errors import InputError, did_you_mean
 
@@ -29,7 +28,6 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 
 
 def unique_names(cells: Sequence[str], options: ReadOptions) -> list[str]:
-    check_width(len(cells))
     names = [safe_name(cell) if cell else f"{UNNAMED}{position}" for position, cell in enumerate(cells)]
     taken, repeats = set(names), Counter[str]()
     if len(taken) == len(names):

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from gbmtune.errors import InputError
 
 Task = Literal["regression", "classification"]
-Kind = Literal["number", "category", "boolean", "date", "time", "ignore"]
+Kind = Literal["number", "category", "boolean", "date", "time", "text", "ignore"]
 Label = bool | int | float | str
 
 

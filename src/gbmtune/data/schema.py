@@ -1,7 +1,7 @@
 """The schema that a model stores: what each input column is, and how rows become a matrix of features."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -14,13 +14,18 @@ from gbmtune.data.drift import LEAST_ROWS, DriftCheck, Usual
 from gbmtune.data.few_rows import encode_few_rows
 from gbmtune.data.forked import fork_safe
 from gbmtune.data.io.sources import as_array, as_floats, is_pandas_frame, raw_table
+from gbmtune.data.io.sparse import as_csr, is_sparse_matrix
 from gbmtune.data.io.values import is_pandas_category, pandas_category
 from gbmtune.data.kinds import KINDS
+from gbmtune.data.kinds.scored import Scored, Slots
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
 from gbmtune.data.parse.coded import Values
 from gbmtune.data.read_options import ReadState
+from gbmtune.data.terms import Scorer, Terms
 from gbmtune.errors import InputError
+
+_BLOCK_VALUES = 2**22  # of sparse rows, made dense at once
 
 # Converts a dataclass to and from plain JSON values, and checks the types of its fields.
 validator: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -37,6 +42,7 @@ class Schema:
     columns: tuple[Column, ...]  # every candidate input, the ignored ones included
     positional: bool = False  # learned from an array, so the names are ours and not the user's
     usual: tuple[Usual, ...] = ()  # for each input
+    scorers: tuple[Scorer, ...] = ()  # for each of `slots`. A fold learns them, so a table's own schema has none.
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
@@ -45,7 +51,9 @@ class Schema:
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
-        return tuple(Feature(name, c.name, c.unordered_levels) for c in self.inputs for name in c.feature_names)
+        return tuple(
+            Feature(name, c.name, c.levels_of(at)) for c in self.inputs for at, name in enumerate(c.feature_names)
+        )
 
     @cached_property
     def features_of(self) -> dict[str, list[int]]:
@@ -54,6 +62,20 @@ class Schema:
         for index, feature in enumerate(self.features):
             found.setdefault(feature.column, []).append(index)
         return found
+
+    @cached_property
+    def scored(self) -> tuple[Scored, ...]:
+        """The inputs that are bags of terms."""
+        return tuple(column for column in self.inputs if isinstance(column, Scored))
+
+    @cached_property
+    def slots(self) -> tuple[Slots, ...]:
+        """The features that scorers fill."""
+        slots, bags = [], 0
+        for column in self.scored:
+            slots += column.slots(bags, self.features_of[column.name][-1] + 1)
+            bags += len(column.bags)
+        return tuple(slots)
 
     @cached_property
     def _plain_width(self) -> int:
@@ -79,6 +101,14 @@ class Schema:
             ReadState(notes=list(changes.values())).warn()
         return matrix
 
+    def encode_blocks(self, source: Any) -> Iterator[np.ndarray]:
+        """What `encode` gives, in blocks of rows. Only a sparse matrix comes in several, to be never dense at once."""
+        if not is_sparse_matrix(source):
+            yield self.encode(source)
+            return
+        rows, step = as_csr(source), _BLOCK_VALUES // max(len(self.features), len(self.columns)) + 1
+        yield from (self.encode(rows[start : start + step]) for start in range(0, rows.shape[0] or 1, step))
+
     @fork_safe
     def _parse_and_encode(self, source: Any) -> np.ndarray:
         reading = ReadState()
@@ -89,7 +119,7 @@ class Schema:
         return matrix
 
     def encode_table(self, table: pl.DataFrame, reading: ReadState) -> np.ndarray:
-        return self.matrix(self.parse(table, reading), table.height)
+        return self.matrix_and_terms(self.parse(table, reading), table.height)[0]
 
     def _encode_typed_pandas(self, frame: Any) -> np.ndarray | None:
         """Skip polars where every input is already numbers, booleans or a category: it costs time for each column."""
@@ -114,15 +144,24 @@ class Schema:
     def raw(self, source: Any, reading: ReadState, also: tuple[str, ...] = ()) -> pl.DataFrame:
         """The source as a frame; columns without names get the schema's, by position."""
         array = as_array(source)
+        if any(column.kind == "sparse" for column in self.scored):
+            return raw_table(source if array is None else as_csr(array), reading, self.names.union(also))
+        if is_sparse_matrix(source):
+            self._check_width((rows := as_csr(source)).shape[-1])
+            check_memory(16 * rows.shape[0] * rows.shape[1], f"A table of {rows.shape[0]:,} rows")
+            array = rows.toarray()  # the model was trained on as many dense columns
         table = raw_table(source if array is None else array, reading, self.names.union(also) if also else self.names)
         nameless = self.positional or reading.options.header_row == 0
         if array is None and not (nameless and self.names.isdisjoint(table.columns)):
             return table
-        for columns in (self.inputs, self.columns):
-            if table.width == len(columns):
-                return pl.DataFrame([values.alias(c.name) for values, c in zip(table, columns, strict=True)])
-        names = [column.name for column in self.columns]
-        raise InputError(f"The rows have {table.width} columns, but the model takes {len(names)}: {listed(names)}.")
+        self._check_width(table.width)
+        columns = self.inputs if table.width == len(self.inputs) else self.columns
+        return pl.DataFrame([values.alias(c.name) for values, c in zip(table, columns, strict=True)])
+
+    def _check_width(self, width: int) -> None:
+        if width not in (len(self.inputs), len(self.columns)):
+            names = [column.name for column in self.columns]
+            raise InputError(f"The rows have {width} columns, but the model takes {len(names)}: {listed(names)}.")
 
     def parse(self, table: pl.DataFrame | dict[str, Values], reading: ReadState) -> list[Values]:
         """The values of each input column, read as its kind."""
@@ -130,13 +169,30 @@ class Schema:
         names = find_columns([c.name for c in self.inputs], list(given), "the model needs it", self.names)
         return [column.parse(given[name], reading) for column, name in zip(self.inputs, names, strict=True)]
 
-    def matrix(self, parsed: Iterable[Values], height: int) -> np.ndarray:
+    def matrix_and_terms(self, parsed: Iterable[Values], height: int) -> tuple[np.ndarray, tuple[Terms, ...]]:
         check_memory(8 * height * len(self.features), f"A table of {height:,} rows and {len(self.features):,} features")
         matrix = np.empty((len(self.features), height))
-        features = (f for column, values in zip(self.inputs, parsed, strict=True) for f in column.encode(values))
-        for position, feature in enumerate(features):
-            matrix[position] = feature
-        return matrix.T
+        terms: list[Terms] = []
+        for column, values in zip(self.inputs, parsed, strict=True):
+            for position, feature in zip(self.features_of[column.name], column.encode(values), strict=False):
+                matrix[position] = feature
+            terms += column.terms(values) if isinstance(column, Scored) else ()
+        self.fill_slots(matrix.T, terms)
+        return matrix.T, tuple(terms)
+
+    def fill_slots(self, matrix: np.ndarray, terms: Sequence[Terms]) -> None:
+        """Write the scores of these rows' terms.
+
+        Without scorers, a column's first slot gets a checksum, so that rows are equal only if their terms are.
+        """
+        for at, (bag, features, is_linear) in enumerate(self.slots):
+            slots = matrix[:, features.start : features.stop]
+            slots[:] = 0
+            if self.scorers:
+                scores = self.scorers[at].score(terms[bag])
+                slots[:, : scores.shape[1]] = scores
+            elif is_linear and terms[bag].parts is None:
+                slots[:, 0] = terms[bag].checksums()
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -155,7 +211,8 @@ class Schema:
             {"kind": column.kind} | validator(type(column)).dump_python(column, mode="json", exclude_defaults=True)
             for column in self.columns
         ]
-        return {"columns": columns, "positional": self.positional, "usual": [list(each) for each in self.usual]}
+        usual, scorers = [list(each) for each in self.usual], [vars(each) for each in self.scorers]
+        return {"columns": columns, "positional": self.positional, "usual": usual, "scorers": scorers}
 
     @staticmethod
     def from_dict(stored: Any) -> "Schema":
@@ -169,4 +226,7 @@ class Schema:
             raise ValueError("the usual values do not fit the columns")
         if len(schema.names) != len(columns) or any(bool(c.reason) == bool(c.feature_names) for c in columns):
             raise ValueError("two columns have one name, or one lacks the features of its kind")
-        return schema
+        if not stored.get("scorers"):
+            return schema
+        scorers = zip(stored["scorers"], schema.slots, strict=True)
+        return replace(schema, scorers=tuple(Scorer.from_dict(each, len(slots.features)) for each, slots in scorers))

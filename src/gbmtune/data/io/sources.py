@@ -10,6 +10,7 @@ import polars as pl
 
 from gbmtune.data.forked import require_polars
 from gbmtune.data.io.files import read_whole
+from gbmtune.data.io.sparse import frame_entries, is_sparse_column, is_sparse_matrix, matrix_table
 from gbmtune.data.io.values import FLOATS, as_series, as_values
 from gbmtune.data.limits import check_width
 from gbmtune.data.names import positional_names, safe_name, unique_names
@@ -31,6 +32,8 @@ def raw_table(source: Any, reading: ReadState, wanted: Collection[str] = ()) -> 
         table = read_whole(Path(source), reading)
     elif (array := as_array(source)) is not None:
         table = _frame(dict(zip(positional_names(array.shape[1]), array.T, strict=True)))
+    elif is_sparse_matrix(source):
+        table = matrix_table(source, wanted)
     elif is_pandas_frame(source):
         table = as_frame(pandas_columns(source, reading, wanted).values())
     elif hasattr(source, "items"):  # columns by name, or one row
@@ -44,8 +47,7 @@ def raw_table(source: Any, reading: ReadState, wanted: Collection[str] = ()) -> 
     elif hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):
         table = pl.DataFrame(source)
     else:
-        sparse = " Sparse input is not supported: call .toarray()." if hasattr(source, "toarray") else ""
-        raise InputError(f"A table must be a path, a frame, an array or records, not {type(source).__name__}.{sparse}")
+        raise InputError(f"A table must be a path, a frame, an array or records, not {type(source).__name__}.")
     check_width(table.width)
     if any(safe_name(name) != name for name in table.columns):
         table = pl.DataFrame([values.alias(safe_name(values.name)) for values in table])
@@ -72,6 +74,11 @@ def pandas_columns(frame: Any, reading: ReadState, wanted: Collection[str]) -> d
     require_polars()
     names = unique_names([str(name) for name in frame.columns.tolist()], reading.options)
     columns = dict(zip(names, (values for _, values in frame.items()), strict=True))
+    sparse = {name: values.array for name, values in columns.items() if is_sparse_column(values.dtype)}
+    unnamed, entries = frame_entries(sparse, wanted)
+    columns = {name: values for name, values in columns.items() if name not in unnamed}
+    columns |= {values.name: values for values in entries}
+    check_width(len(columns))
     for name in frame.index.names:
         if name is not None and str(name) in wanted:
             columns.setdefault(safe_name(str(name)), frame.index.get_level_values(name))

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from gbmtune.data.forked import fork_safe
+from gbmtune.data.io.sparse import is_sparse_column
 from gbmtune.data.parse.coded import Coded, Values, uncoded
 from gbmtune.data.parse.text import as_text
 from gbmtune.errors import InputError
@@ -25,6 +26,8 @@ def as_values(name: str, values: Any) -> Values:
     if is_pandas_category(dtype):
         return pandas_category(name, getattr(values, "values", values))
     if dtype is not None and not isinstance(dtype, np.dtype):  # pandas' own types
+        if is_sparse_column(dtype):
+            return as_values(name, np.asarray(getattr(values, "array", values)))
         if dtype.name.startswith("period"):
             return as_values(name, getattr(values, "array", values).to_timestamp().to_numpy())
         has_offset = str(getattr(dtype, "tz", "")).startswith(("UTC+", "UTC-", "tz", "pytz"))  # polars needs a name

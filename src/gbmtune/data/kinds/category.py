@@ -35,13 +35,13 @@ class Category(Column):
             return Detected(cls(values.name, ordered=True), as_coded(values))
         if 0 < len(raw.spellings) < len(values) / 2:
             return Detected(cls(values.name), Coded.from_text(values, raw.spellings))
-        return Detected(cls(values.name), values if _is_identifier(values) else as_coded(values))
+        return Detected(cls(values.name), values if is_identifier(values) else as_coded(values))
 
     def parse(self, values: Values, reading: ReadState) -> Values:
         return values if isinstance(values, Coded) or is_flat(values) else super().parse(values, reading)
 
     def why_useless(self, parsed: Values) -> str:
-        if _is_identifier(parsed):
+        if is_identifier(parsed):
             return "unique to each row"
         missing = missing_words(spellings := as_coded(parsed).spellings)
         distinct = {"" if level in missing else level for level in map(str.strip, spellings)}
@@ -68,7 +68,7 @@ class Category(Column):
         return LevelCodes(self.levels)
 
 
-def _is_identifier(values: Values) -> bool:
+def is_identifier(values: Values) -> bool:
     if isinstance(values, Coded) and len(values.texts) < 0.49 * len(values):
         return False
     values = uncoded(values)

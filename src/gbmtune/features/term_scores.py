@@ -1,0 +1,172 @@
+"""A fold's linear models of text and wide sparse input: ridge regressions on TF-IDF, and the most telling terms.
+
+Training rows are cross-fitted, so that no row's score knows its own target. New rows are scored by a fit on them all.
+"""
+
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gbmtune.arrays import Array
+from gbmtune.data.dataset import Dataset
+from gbmtune.data.io.sparse import key_of
+from gbmtune.data.schema import Schema
+from gbmtune.data.terms import Scorer, Terms, association
+from gbmtune.errors import InputError
+from gbmtune.features.target_means import cross_fitting_parts, relative_weights, winsorized
+from gbmtune.options import GBMOptions
+
+_PARTS, _PARTS_IN_TIME = 5, 10
+_LEAST_ROWS = 2  # that have a term. What only one row says is of no use, and must not reach a model file.
+_MOST_TERMS, _MOST_WEIGHTS = 2**17, 2**20
+_PENALTIES = np.array([0.3, 1, 3, 10], np.float32)  # the average row has length 1
+_MOST_STEPS, _TOLERANCE = 30, 1e-3  # of conjugate gradients; the share of the squared gradient that may be left
+_MOST_VALUES = 2**22  # rows times fits that are solved at once
+
+
+def with_term_scores(train: Dataset, valid: Dataset | None) -> tuple[Dataset, Dataset | None]:
+    """Both under a schema with scorers from the training rows. A table that needs none, or has them, is unchanged."""
+    schema = train.schema
+    if not schema.slots or schema.scorers:
+        return train, valid
+    bags, scorers = [bag.take(train.rows) for bag in train.terms], []
+    encoded = np.array(train.encoded, order="F")
+    rows = np.arange(len(train)) if train.rows is None else train.rows
+    named = [key_of(column.name) for column in schema.columns]  # a sparse matrix's columns that trees see anyway
+    signals, weights, masks = _signals(train, max(c.outputs for c in schema.scored)), *_weights_and_masks(train)
+    for slots in schema.slots:
+        if slots.is_linear:
+            scorer, scores = _linear_scorer(bags[slots.bag], signals, weights, *masks)
+        else:
+            scorer = _telling_terms(bags[slots.bag], signals * weights[:, None], len(slots.features), named)
+            scores = scorer.score(bags[slots.bag])
+        encoded[rows[:, None], slots.features[: scores.shape[1]]] = scores
+        scorers.append(scorer)
+    schema = replace(schema, scorers=tuple(scorers))
+    return replace(train, schema=schema, encoded=encoded), valid and valid.scored_by(schema)
+
+
+def hidden_features(schema: Schema, options: GBMOptions | None) -> frozenset[int]:
+    """The features of text that these options keep from the trees."""
+    hidden: list[int] = []
+    options = options or GBMOptions()
+    for column in schema.scored:
+        features = schema.features_of[column.name]
+        if column.kind == "text":
+            _, characters, terms = column.slots(0, features[-1] + 1)
+            hidden += [*terms.features[options.text_terms :], *(() if options.text_characters else characters.features)]
+        elif options.monotone:
+            raise InputError(f"monotone cannot be kept with so many {column.name}, since one score reads them all.")
+    return frozenset(hidden)
+
+
+def _signals(data: Dataset, outputs: int) -> Array:
+    """[rows, outputs], centred and of about unit size: the target, or whether a row is of each commonest class."""
+    if len(data.target.labels) > 2:
+        sizes = np.bincount(data.y.astype(np.intp), minlength=len(data.target.labels))
+        signals = data.y[:, None] == np.sort(np.argsort(-sizes, kind="stable")[:outputs])
+    else:
+        signals = (data.y if data.target.labels else winsorized(data.y))[:, None]
+    signals = signals - np.average(signals, axis=0, weights=data.weights)
+    return (signals / (signals.std() or 1)).astype(np.float32)
+
+
+def _weights_and_masks(data: Dataset) -> tuple[Array, tuple[Array, Array]]:
+    """The rows' weights; each row's part, and [rows, parts + 1]: which rows each part's fit, and the last, may see."""
+    count = _PARTS if data.order is None else _PARTS_IN_TIME
+    part, fits = cross_fitting_parts(data, count), np.arange(count + 1)
+    seen = part[:, None] != fits if data.order is None else part[:, None] < fits
+    return relative_weights(data).astype(np.float32), (part, seen)
+
+
+def _vocabulary(terms: Terms, most: int) -> tuple[Array, Array]:
+    """The rising keys of the commonest terms that several rows have, and how many rows have each."""
+    if terms.parts is None:
+        keys, rows = np.unique_counts(terms.counts.indices)
+        order = np.argsort(keys)
+        keys, rows = keys[order], rows[order]
+    else:
+        # By the commonest word with the run: a sum over its words would count one row's several words as several rows.
+        by_word = np.bincount(terms.counts.indices, minlength=terms.counts.shape[1])
+        keys, entries = np.unique(terms.parts.indices, return_inverse=True)
+        by_entry, largest = np.repeat(by_word, np.diff(terms.parts.indptr)), np.zeros(len(keys), np.int64)
+        np.maximum.at(largest, entries, by_entry)
+        rows = np.bincount(entries, by_entry, len(keys)).clip(0, terms.counts.shape[0]) * (largest >= _LEAST_ROWS)
+    kept = np.sort(np.argsort(-rows, kind="stable")[: min(most, np.count_nonzero(rows >= _LEAST_ROWS))])
+    return keys[kept].astype(np.int32), rows[kept]
+
+
+def _linear_scorer(terms: Terms, signals: Array, weights: Array, part: Array, seen: Array) -> tuple[Scorer, Array]:
+    """The scorer for new rows, and the training rows' cross-fitted scores."""
+    (rows, outputs), fits = signals.shape, seen.shape[1]
+    keys, frequencies = _vocabulary(terms, min(_MOST_TERMS, _MOST_WEIGHTS // outputs))
+    factors = terms.factors(keys)
+    scales = _scales(factors, frequencies)
+    factors[-1].data *= scales[factors[-1].indices]
+
+    # One part, and a few outputs, choose the penalty.
+    tested, few = part == part.max(), signals[:, :4]
+    targets, penalties = np.tile(few, len(_PENALTIES)), np.repeat(_PENALTIES, few.shape[1])
+    trial = _ridge(factors, targets, (weights * ~tested)[:, None], penalties)
+    errors = (np.square(_product(factors, trial) - targets) * weights[:, None])[tested].sum(axis=0)
+    penalty = _PENALTIES[errors.reshape(len(_PENALTIES), -1).sum(axis=1).argmin()]
+
+    scores, final = np.empty(signals.shape, np.float32), np.empty((len(keys), outputs), np.float32)
+    step = max(1, _MOST_VALUES // (fits * max(rows, len(keys))))
+    for some in (slice(first, first + step) for first in range(0, outputs, step)):
+        count = signals[:, some].shape[1]
+        solved = _ridge(factors, np.tile(signals[:, some], fits), np.repeat(weights[:, None] * seen, count, 1), penalty)
+        scores[:, some] = _product(factors, solved).reshape(rows, fits, count)[np.arange(rows), part]
+        final[:, some] = solved[:, -count:] * scales[:, None]
+    scores[seen.sum(axis=0)[part] == 0] = np.nan  # the earliest rows have none to learn from
+    return Scorer(keys, final), scores
+
+
+def _scales(factors: list[Any], frequencies: Array) -> Array:
+    """For each term, its inverse document frequency over the usual size of its values."""
+    last, rows = factors[-1], factors[0].shape[0]
+    entries = np.bincount(last.indices, minlength=last.shape[1])
+    sizes = np.sqrt(np.bincount(last.indices, np.square(last.data, dtype=np.float64), len(entries)) / entries)
+    scales = (1 + np.log(rows / frequencies)) / np.maximum(sizes, 1e-15)
+    sample = reduce(lambda left, right: left @ right, factors[1:], factors[0][:: rows // 500 + 1])
+    length = np.sqrt(np.square(sample.data * scales[sample.indices]).sum() / sample.shape[0])
+    return (scales / (length or 1)).astype(np.float32)
+
+
+def _product(factors: list[Any], columns: Array) -> Array:
+    return reduce(lambda values, factor: factor @ values, reversed(factors), columns)
+
+
+def _ridge(factors: list[Any], targets: Array, weights: Array, penalties: Any) -> Array:
+    """[terms, fits]: a weighted ridge regression for each column of `targets`, by conjugate gradients.
+
+    All the fits share each pass over the matrix. No BLAS is called, as its sums would depend on its threads.
+    """
+    transposed = [factor.T for factor in reversed(factors)]
+    gradient = _product(transposed, weights * targets)
+    solution, direction, left = np.zeros_like(gradient), gradient.copy(), _dots(gradient, gradient)
+    enough = _TOLERANCE * left
+    for _ in range(_MOST_STEPS):
+        if not (going := left > enough).any():
+            break
+        curved = _product(transposed, weights * _product(factors, direction)) + penalties * direction
+        step = np.divide(left, _dots(direction, curved), out=np.zeros_like(left), where=going)
+        solution += step * direction
+        gradient -= step * curved
+        before, left = left, _dots(gradient, gradient)
+        direction = gradient + np.divide(left, before, out=np.zeros_like(left), where=going) * direction
+    return solution
+
+
+def _dots(a: Array, b: Array) -> Array:
+    return np.einsum("ij,ij->j", a, b)
+
+
+def _telling_terms(terms: Terms, signals: Array, count: int, named: list[int]) -> Scorer:
+    """The terms whose rows differ most from the others, for how many they are."""
+    keys, _ = _vocabulary(terms, _MOST_WEIGHTS // signals.shape[1])
+    keys = keys[~np.isin(keys, named)]
+    best = np.argsort(-association(terms.factors(keys)[0], signals), kind="stable")[:count]
+    return Scorer(keys[np.sort(best)], None, best.argsort().argsort())
