@@ -49,6 +49,11 @@ class GBMOptions:
     network_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     text_terms: Annotated[int, Field(ge=0, le=MOST_TEXT_TERMS)] = MOST_TEXT_TERMS
     text_characters: bool = True
+    # These four apply to forecasts alone.
+    relative_to: Literal["nothing", "level", "last", "trend"] = "trend"
+    lag_features: bool = True
+    rolling_features: bool = True
+    seasonal_features: bool = True
 
     @property
     def has_log_link(self) -> bool:

@@ -17,6 +17,7 @@ from gbmtune.options import Count, GBMOptions, NonNegative, Positive, Share
 
 _MOST_FOLDS = 50
 Folds = Annotated[int, Field(ge=1, le=_MOST_FOLDS)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)]
 Changes = dict[str, Any]  # fields of GBMOptions, which checks them
 Origin = Literal["default", "start", "sampled"]  # a trial has the default options, a starting point's, or drawn ones
 
@@ -97,10 +98,13 @@ class Config(_Section):
     demo: Literal["diamonds", "sine"] = "diamonds"
     read: ReadOptions = ReadOptions()
     target: str | None = None
-    drop: Annotated[tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)] = ()
+    drop: Names = ()
     weight: str | None = None
     group: str | None = None
     time: str | None = None
+    series: Names | None = None
+    horizon: Annotated[int, Field(ge=0, le=10**6)] | None = None
+    offset: str | None = None
     task: Task | None = None
     positive: Label | None = None
     kinds: dict[str, Kind] = {}

@@ -17,6 +17,7 @@ from gbmtune.data.parse.coded import uncoded
 from gbmtune.data.parse.text import as_text, missing_words
 from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.schema import Schema
+from gbmtune.data.series.lags import SCALE
 from gbmtune.data.target import Target
 from gbmtune.data.terms import Terms
 from gbmtune.errors import InputError
@@ -35,6 +36,7 @@ class Dataset:
     order: Array | None = None  # the rank of each row's time; equal times have equal ranks
     rows: Array | None = None  # indexes into `encoded`; None for all of it
     terms: tuple[Terms, ...] = ()  # of the schema's scored columns, for the rows of `encoded`
+    sources: Array | None = None  # for each row of `encoded`, the table's row, where a forecast samples one many times
 
     def __len__(self) -> int:
         return len(self.y)
@@ -65,6 +67,19 @@ class Dataset:
             for part in parts:
                 joined.encoded[part.rows] = part.matrix
         return joined
+
+    @property
+    def table_rows(self) -> int:
+        """How many rows of the table these are."""
+        if self.sources is None:
+            return len(self)
+        return int(np.count_nonzero(np.bincount(self.sources if self.rows is None else self.sources[self.rows])))
+
+    @property
+    def scales(self) -> Array | None:
+        """In a forecast, the usual change of each row's series."""
+        history = self.schema.history
+        return self.column(self.schema.features_of[history.name][SCALE]) if history else None
 
     @property
     def matrix(self) -> Array:
@@ -102,7 +117,7 @@ def dataset_for(
         table = schema.raw(rows, reading, (target.name, weight or target.name, group or target.name))
         if group in table.columns:
             groups = group_codes(table[group])
-        matrix, terms = schema.matrix_and_terms(schema.parse(table, reading), table.height)
+        matrix, terms = schema.encode_with_terms(table, reading)
         if y is None:
             y = table[find_columns([target.name], table.columns, "the target", schema.names)[0]]
         if weights is None and weight is not None:

@@ -2,6 +2,7 @@
 
 import codecs
 import warnings
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import compress
@@ -69,6 +70,7 @@ class ReadState:
     date_orders: set[str] | None = None  # likewise
     with_strays: set[str] = field(default_factory=set)  # columns whose unreadable values have been noted
     notes: list[str] = field(default_factory=list)  # for the user: what was skipped or could not be read
+    doubtful_rows: Counter[str] = field(default_factory=Counter)  # over all batches, by what is to be said of them
 
     def text_samples(self, pattern: str) -> "list[pl.Series]":
         """Some values from the start and the end of the table, of each text column in which one holds this pattern."""
@@ -87,6 +89,8 @@ class ReadState:
 
     def warn(self) -> None:
         """Hand the notes to a caller who has no other way to see them."""
+        self.notes += [f"{count:,} of the rows {what}." for what, count in self.doubtful_rows.items()]
+        self.doubtful_rows.clear()
         if len(self.notes) > _MOST_WARNINGS:
             self.notes[_MOST_WARNINGS:] = [f"There are {len(self.notes) - _MOST_WARNINGS:,} more such warnings."]
         while self.notes:

@@ -23,6 +23,9 @@ class Roles:
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     group: str | None = None  # rows that share a value stay on one side of every split; not an input
     time: str | None = None  # validation rows are always later in this column; also an input
+    series: tuple[str, ...] | None = None  # the columns that tell a forecast's series apart; None to infer them
+    horizon: int | None = None  # in steps of the calendar; None to infer it, and 0 for no forecast
+    offset: str | None = None  # a row's prediction starts from it; the trees do not see it
 
     @property
     def named_columns(self) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
 from gbmtune.data.parse.coded import Values
 from gbmtune.data.read_options import ReadState
+from gbmtune.data.series.history import History
 from gbmtune.data.terms import Scorer, Terms
 from gbmtune.errors import InputError
 
@@ -37,12 +38,19 @@ class Feature(NamedTuple):
     levels: int  # 0 for a numeric feature; otherwise its values are the codes 0 .. levels - 1
 
 
+class Offset(NamedTuple):
+    column: str
+    is_raw: bool  # it is added to the raw score as it is; otherwise its log is, as for an exposure
+
+
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]  # every candidate input, the ignored ones included
     positional: bool = False  # learned from an array, so the names are ours and not the user's
     usual: tuple[Usual, ...] = ()  # for each input
     scorers: tuple[Scorer, ...] = ()  # for each of `slots`. A fold learns them, so a table's own schema has none.
+    history: History | None = None  # of a forecast's series; its features follow those of the inputs
+    offset: Offset | None = None
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
@@ -51,9 +59,15 @@ class Schema:
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
-        return tuple(
-            Feature(name, c.name, c.levels_of(at)) for c in self.inputs for at, name in enumerate(c.feature_names)
-        )
+        features = [Feature(n, c.name, c.levels_of(at)) for c in self.inputs for at, n in enumerate(c.feature_names)]
+        if self.history:
+            features += [Feature(lag.name, self.history.name, 0) for lag in self.history.windows.lags]
+        return tuple(features)
+
+    @cached_property
+    def credited(self) -> list[str]:
+        """The names among which a prediction is shared out: every column, and then any history."""
+        return [each.name for each in (*self.columns, self.history) if each]
 
     @cached_property
     def features_of(self) -> dict[str, list[int]]:
@@ -80,7 +94,7 @@ class Schema:
     @cached_property
     def _plain_width(self) -> int:
         """The width of an array of numbers that is its own encoding, or -1."""
-        return len(self.inputs) if all("f" in column.plain_dtypes for column in self.inputs) else -1
+        return len(self.inputs) if not self.history and all("f" in c.plain_dtypes for c in self.inputs) else -1
 
     @cached_property
     def drift(self) -> DriftCheck:
@@ -93,6 +107,8 @@ class Schema:
         """
         if type(source) is np.ndarray and source.shape[1:] == (self._plain_width,):
             matrix = as_floats(source)
+        elif self.history:
+            matrix = None
         elif (matrix := encode_few_rows(self.inputs, source)) is None and is_pandas_frame(source):
             matrix = self._encode_typed_pandas(source)
         if matrix is None:
@@ -119,7 +135,13 @@ class Schema:
         return matrix
 
     def encode_table(self, table: pl.DataFrame, reading: ReadState) -> np.ndarray:
-        return self.matrix_and_terms(self.parse(table, reading), table.height)[0]
+        return self.encode_with_terms(table, reading)[0]
+
+    def encode_with_terms(self, table: pl.DataFrame, reading: ReadState) -> tuple[np.ndarray, tuple[Terms, ...]]:
+        matrix, terms = self.matrix_and_terms(self.parse(table, reading), table.height)
+        if self.history:
+            reading.doubtful_rows.update(self.history.fill(matrix))
+        return matrix, terms
 
     def _encode_typed_pandas(self, frame: Any) -> np.ndarray | None:
         """Skip polars where every input is already numbers, booleans or a category: it costs time for each column."""
@@ -212,7 +234,8 @@ class Schema:
             for column in self.columns
         ]
         usual, scorers = [list(each) for each in self.usual], [vars(each) for each in self.scorers]
-        return {"columns": columns, "positional": self.positional, "usual": usual, "scorers": scorers}
+        stored = {"columns": columns, "positional": self.positional, "usual": usual, "scorers": scorers}
+        return stored | {"history": self.history and self.history.to_dict(), "offset": self.offset}
 
     @staticmethod
     def from_dict(stored: Any) -> "Schema":
@@ -222,6 +245,10 @@ class Schema:
         columns = tuple(validator(KINDS[column["kind"]]).validate_python(column) for column in stored["columns"])
         usual = tuple(Usual(*map(float, each)) for each in stored.get("usual", ()))
         schema = Schema(columns, bool(stored.get("positional")), usual)
+        if stored.get("history"):
+            schema = replace(schema, history=History.from_dict(stored["history"], len(schema.features)))
+        if stored.get("offset"):
+            schema = replace(schema, offset=Offset(*stored["offset"]))
         if len(usual) not in (0, len(schema.inputs)) or not all(0 <= each.known <= 1 for each in usual):
             raise ValueError("the usual values do not fit the columns")
         if len(schema.names) != len(columns) or any(bool(c.reason) == bool(c.feature_names) for c in columns):

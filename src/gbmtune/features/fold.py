@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
 from gbmtune.engine.binning import BinnedData, bin_data
+from gbmtune.features.anchor import Anchor, hidden_features
 from gbmtune.features.background import background_rows
 from gbmtune.features.families import OPTIONAL, Network
 from gbmtune.features.families.base import Learned
@@ -50,18 +51,35 @@ class Fold:
     ) -> tuple[FeatureMap, BinnedData]:
         """The features that the options ask for."""
         counts = tuple((OPTIONAL[name], count) for name in OPTIONAL if (count := getattr(options, name, 0)))
+        hidden = hidden_features(self.train.schema, options)
 
         def make() -> tuple[FeatureMap, BinnedData]:
             learned = [
                 each for family, count in counts for each in self._learn(family, count, options, monotone, threads)
             ]
-            features, matrix = self._mapped(learned)
+            features, matrix = self._mapped(learned, hidden)
             binned = bin_data(matrix, features.apply(self.valid.matrix) if self.valid else None, threads)
             self._evict("bins", max(_FEWEST_BINNED, _MOST_BINNED_BYTES // (3 * binned.train.nbytes)))
             self._evict("features", _MOST_FEATURE_SETS)
             return features, binned
 
-        return self._cached(("bins", counts, monotone if counts else None), make)
+        return self._cached(("bins", counts, hidden, monotone if counts else None), make)
+
+    def relative(self, options: GBMOptions) -> tuple[Anchor | None, "Fold"]:
+        """What the trees' target is relative to, if anything, and the fold that holds that target."""
+        schema = self.train.schema
+        if not (schema.history or schema.offset):
+            return None, self
+
+        def make() -> tuple[Anchor, Fold] | None:
+            if (anchor := Anchor.learn(self.train, options)) is None:
+                return None
+            return anchor, Fold(*(anchor.relative(data, options) for data in (self.train, self.valid) if data))
+
+        link = (options.loss, options.tweedie_power) if options.has_log_link else None
+        found = self._cached(("relative", schema.history and options.relative_to, link), make)
+        self._evict("relative", _MOST_FEATURE_SETS)
+        return found or (None, self)
 
     def network(self, options: GBMOptions, monotone: frozenset[int], threads: int) -> NetworkScores | None:
         """None where the rows are too few, or no column is of any use."""
@@ -97,15 +115,15 @@ class Fold:
 
     def _rows(self, options: GBMOptions, monotone: frozenset[int], threads: int) -> TrainingRows:
         def make() -> TrainingRows:
-            features, matrix = self._mapped([])
+            features, matrix = self._mapped([], hidden := hidden_features(self.train.schema))
             sources = [inputs[0] for inputs in features.inputs]
-            return TrainingRows.of(self.train, matrix, sources, monotone, options.has_log_link, threads)
+            return TrainingRows.of(self.train, matrix, sources, monotone | hidden, options.has_log_link, threads)
 
         return self._cached(("pilot", monotone, options.has_log_link), make)
 
-    def _mapped(self, learned: list[Learned]) -> tuple[FeatureMap, Array]:
+    def _mapped(self, learned: list[Learned], hidden: frozenset[int]) -> tuple[FeatureMap, Array]:
         """The plain numbers, the categories' lookups and these features, with their values on the training rows."""
         learned = [*self._cached(("lookups",), lambda: learn_lookups(self.train)), *learned]
-        plain = tuple(index for index, feature in enumerate(self.train.schema.features) if not feature.levels)
+        plain = tuple(at for at, each in enumerate(self.train.schema.features) if not each.levels and at not in hidden)
         features = FeatureMap(plain, tuple(each.feature for each in learned))
         return features, features.apply(self.train.matrix, [each.values for each in learned])

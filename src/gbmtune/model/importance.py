@@ -54,7 +54,7 @@ class _Shuffler:
         for at, sources in enumerate(self._inputs):
             for index in sources:
                 self.readers.setdefault(index, []).append(at)
-        for index in member.network.inputs if member.network else ():
+        for index in member.inputs:
             self.readers.setdefault(index, [])
 
     def raw(self, column: Features = frozenset(), repeat: int = 0, change: Array | float = 0.0) -> Array:
@@ -63,6 +63,9 @@ class _Shuffler:
         if network := self._member.network:
             values = self._values(network, column)
             raw += network.offset(values[repeat % len(values)], self._member.options.network_share)
+        if anchor := self._member.anchor:
+            order = self._orders[repeat]
+            raw = anchor.raw(raw, lambda at: self._matrix[order if at in column else ..., at], self._member.options)
         return raw
 
     def changes(self, columns: list[Features], callback: Callable[[], object] | None) -> Array:
@@ -122,7 +125,7 @@ def column_importance(
     weights = [member.weight for member in model.members]
 
     def score(raws: list[Array]) -> float:
-        return metric.score(model.outcome(model.average(raws, weights), data.y, data.weights))
+        return metric.score(model.outcome(model.average(raws, weights), data.y, data.weights, data.scales))
 
     columns = {name: frozenset(features) for name, features in model.schema.features_of.items()}
     unshuffled, groups = score([shuffler.raw() for shuffler in shufflers]), list(columns.values())

@@ -1,12 +1,15 @@
 """Conformal prediction intervals: quantiles of held-out errors, each relative to the error expected for its row."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbmtune.arrays import Array, sample_rows
+from gbmtune.data.dataset import Dataset
+from gbmtune.data.series.lags import AHEAD, LEVEL, SCALE
 from gbmtune.engine.binning import bin_data
 from gbmtune.engine.boosting import Labels, fit_forest
 from gbmtune.engine.forest import Forest
@@ -19,7 +22,28 @@ _MOST_ROWS = 30_000
 _MOST_SIMPLE_ROWS = 5_000
 _BAND_ROWS, _MOST_BANDS = 200, 10
 _FEWEST_ADAPTIVE_ROWS = 100
+_LEAST_AHEAD_POWER = 0.05
+_SHRUNK_LOG = 1.3  # the offset inside the logarithm of an error flattens its slopes by about this factor
 _SPREAD_OPTIONS = GBMOptions(rounds=200, tree_depth=4, min_samples=30, learning_rate=0.08, early_stopping_rounds=15)
+
+
+class Growth(NamedTuple):
+    """How a forecast's error grows: with its series' scale, the steps ahead, and its height over the series' level."""
+
+    first: int  # the first of the history's features in the schema
+    horizon: int
+    ahead_power: float = 0.0
+    height_power: float = 0.0
+
+    def logs(self, column: Callable[[int], Array], predicted: Array) -> tuple[Array, Array]:
+        ahead, level, scale = (column(self.first + at) for at in (AHEAD, LEVEL, SCALE))
+        return np.log(ahead), np.log((np.abs(predicted) + scale / 4) / (np.abs(level) + scale / 4))
+
+    def spread(self, column: Callable[[int], Array], predicted: Array) -> Array:
+        """Beyond the horizon nothing was measured, so there the error grows at least as a random walk's does."""
+        ahead, height = self.logs(column, predicted)
+        beyond = max(0.0, 0.5 - self.ahead_power) * (ahead - math.log(self.horizon)).clip(0)
+        return column(self.first + SCALE) * np.exp(self.ahead_power * ahead + self.height_power * height + beyond)
 
 
 @dataclass(frozen=True)
@@ -29,6 +53,7 @@ class Intervals:
     spreads: tuple[Forest, ...]  # the log of a row's error, from its features and prediction; none: all are alike
     scores: Array  # [bands, rows], sorted within a band: held-out errors over their spreads
     centres: Array  # [bands]: the median prediction of each
+    growth: Growth | None = None  # in a forecast, it gives the spread
 
     @classmethod
     def calibrate(cls, spreads: tuple[Forest, ...], predicted: Array, scores: Array) -> "Intervals":
@@ -50,6 +75,7 @@ class Intervals:
         outside = max(1, math.floor((scores.shape[1] + 1) * (1 - coverage) / 2 + 1e-9))  # on each side
         inputs = np.column_stack([matrix, predicted]) if self.spreads else matrix
         spread = np.exp(sum(forest.raw(inputs, threads)[0] / len(self.spreads) for forest in self.spreads))
+        spread = self.growth.spread(matrix.T.__getitem__, predicted) if self.growth else spread
         below, above = (np.interp(predicted, centres, scores[:, at]) for at in (outside - 1, -outside))
         return predicted + spread * below, predicted + spread * above
 
@@ -60,13 +86,33 @@ class Intervals:
     def from_dict(cls, stored: dict[str, Any], columns: int) -> "Intervals":
         spreads = tuple(file.forest_from_dict(forest, columns + 1) for forest in stored["spreads"])
         centres = stored.get("centres", np.zeros(1)).astype(np.float64).ravel()
-        return cls(spreads, stored["scores"].astype(np.float64).reshape(len(centres), -1), centres)
+        growth = stored.get("growth") and Growth(*stored["growth"])
+        if growth and growth.first not in range(columns - SCALE):
+            raise ValueError("the intervals refer to a column that does not exist")
+        return cls(spreads, stored["scores"].astype(np.float64).reshape(len(centres), -1), centres, growth)
 
 
 def simple_intervals(predicted: Array, errors: Array) -> Intervals:
     """Their width follows the prediction alone. They cost next to nothing, so every validated model has them."""
     rows = sample_rows(len(errors), _MOST_SIMPLE_ROWS)
     return Intervals.calibrate((), predicted[rows], errors[rows])
+
+
+def forecast_intervals(held_out: Dataset, predicted: Array) -> Intervals:
+    """The errors of one cutoff share its surprises, so they are few. They set two powers, and count for both sides."""
+    history = held_out.schema.history
+    assert history is not None
+    rows = sample_rows(len(held_out), _MOST_SIMPLE_ROWS)
+    held_out, predicted = held_out.take(rows), predicted[rows]
+    growth = Growth(held_out.schema.features_of[history.name][0], history.windows.horizon)
+    errors = np.abs(held_out.y - predicted)
+    scaled = errors / growth.spread(held_out.column, predicted)
+    sizes = np.log(scaled + (np.median(scaled) / 3 or scaled.mean() or 1))
+    logs = np.column_stack([np.ones(len(rows)), *growth.logs(held_out.column, predicted)])
+    powers = (_SHRUNK_LOG * np.linalg.lstsq(logs, sizes)[0][1:]).clip([_LEAST_AHEAD_POWER, 0], 1).round(3)
+    growth = Growth(growth.first, growth.horizon, *powers.tolist())
+    scores = errors / growth.spread(held_out.column, predicted)
+    return Intervals((), np.sort(np.append(scores, -scores))[None], np.zeros(1), growth)
 
 
 def adaptive_intervals(matrix: Array, predicted: Array, y: Array, threads: int) -> Intervals:

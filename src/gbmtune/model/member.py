@@ -9,6 +9,7 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.forest import Forest
+from gbmtune.features.anchor import Anchor
 from gbmtune.features.families import DerivedFeature, Network
 from gbmtune.features.map import FeatureMap, feature_from_dict
 from gbmtune.model.file import forest_from_dict, forest_to_dict
@@ -23,11 +24,12 @@ class Member:
     weight: float = 1.0  # in the blend
     background: Array | None = None  # [rows, `inputs`], where TreeSHAP cannot explain the member: see shapley.py
     network: Network | None = None  # the forest starts from its scores
+    anchor: Anchor | None = None  # the forest and the network give the target relative to it
 
     @cached_property
     def inputs(self) -> list[int]:
         """The schema's features that the member reads."""
-        groups = [*self.features.inputs, self.network.inputs if self.network else ()]
+        groups = [*self.features.inputs, *(each.inputs for each in (self.network, self.anchor) if each)]
         return sorted({index for inputs in groups for index in inputs})
 
     def pruned(self) -> "Member":
@@ -51,6 +53,7 @@ class Member:
             "weight": self.weight,
             "background": self.background,
             "network": self.network and self.network.to_dict(),
+            "anchor": self.anchor and self.anchor.to_dict(),
         }
 
     @classmethod
@@ -60,7 +63,8 @@ class Member:
         forest = forest_from_dict(stored["forest"], len(features.inputs))
         network: Any = stored.get("network") and feature_from_dict(stored["network"], columns)
         weight, background = float(stored["weight"]), stored.get("background")
-        member = cls(GBMOptions().updated(options), features, forest, weight, background, network)
+        anchor: Any = stored.get("anchor") and Anchor.from_dict(stored["anchor"], columns)
+        member = cls(GBMOptions().updated(options), features, forest, weight, background, network, anchor)
         if network and len(network.prior) != len(forest.start):
             raise ValueError("the network does not match the trees")
         if member.background is not None and member.background[0].shape != (len(member.inputs),):
@@ -81,4 +85,4 @@ def member_scores(members: Sequence[Member], matrix: Array, threads: int) -> Ite
         raw = member.forest.raw(member.features.apply(matrix, [*map(values, member.features.derived)]), threads)
         if network := member.network:
             raw += network.offset(values(network, threads=threads), member.options.network_share)
-        yield raw
+        yield member.anchor.raw(raw, matrix.T.__getitem__, member.options) if member.anchor else raw

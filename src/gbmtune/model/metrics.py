@@ -25,6 +25,7 @@ class Outcome:
     loss: Any  # the Loss whose quantile, delta or power the metrics use
     positive: int | None = None
     threshold: float | None = None
+    scales: Array | None = None  # in a forecast, the usual change of each row's series
 
     @classmethod
     def ideal(cls, data: Dataset, loss: Any) -> "Outcome":
@@ -33,8 +34,8 @@ class Outcome:
         return cls(data.y, predicted, data.weights, loss, data.target.positive)
 
     def take(self, rows: Array) -> "Outcome":
-        weights = None if self.weights is None else self.weights[rows]
-        return replace(self, y=self.y[rows], predicted=self.predicted[rows], weights=weights)
+        weights, scales = (None if each is None else each[rows] for each in (self.weights, self.scales))
+        return replace(self, y=self.y[rows], predicted=self.predicted[rows], weights=weights, scales=scales)
 
     def mean(self, values: Array) -> float:
         return float(values.mean() if self.weights is None else np.average(values, weights=self.weights))
@@ -162,6 +163,7 @@ METRICS = {
     for metric in (
         Metric("rmse", False, lambda outcome: _root_mean_square(outcome, outcome.errors)),
         Metric("mae", False, lambda outcome: outcome.mean(np.abs(outcome.errors))),
+        Metric("mase", False, lambda outcome: outcome.mean(np.abs(outcome.errors) / outcome.scales)),
         Metric("r2", True, _r2),
         Metric("pinball", False, _pinball),
         Metric("huber", False, _huber, Huber),
@@ -190,15 +192,17 @@ def spelled(name: str) -> str:
     return name.lower().replace("-", "_").replace(" ", "_").replace("²", "2")
 
 
-def metric_for(name: str | None, loss: Loss) -> Metric:
+def metric_for(name: str | None, loss: Loss, is_forecast: bool = False) -> Metric:
     """The named metric, or else the loss's own."""
     for_classes = isinstance(loss, LogLoss)
     usable = [m.name for m in METRICS.values() if isinstance(loss, m.needs) and (m.needs is LogLoss) == for_classes]
-    if (key := spelled(name or loss.metric)) not in METRICS:
+    usable = [each for each in usable if each != "mase" or is_forecast]
+    if (key := spelled(name or ("mase" if is_forecast and loss.metric == "rmse" else loss.metric))) not in METRICS:
         hint = did_you_mean(key, usable) or f" Choose from {', '.join(usable)}, or give a scikit-learn scorer."
         raise InputError(f"Unknown metric {name!r}.{hint}")
     if key not in usable:
         hint = " The deviance goes with the poisson, tweedie and gamma losses." if key == "deviance" else ""
+        hint += " MASE is for forecasts, with --time." * (key == "mase")
         task = "classification" if for_classes else "regression"
         raise InputError(f"The metric {name!r} does not suit this {task}; choose from {', '.join(usable)}.{hint}")
     return METRICS[key]
@@ -207,5 +211,6 @@ def metric_for(name: str | None, loss: Loss) -> Metric:
 def usual_scores(outcome: Outcome, metric: Metric) -> dict[str, float]:
     """The chosen metric, then the loss's own and the task's usual ones."""
     usual = ["auc", "average_precision", "accuracy", "f1"] if outcome.predicted.ndim == 2 else ["rmse", "mae", "r2"]
+    usual += ["mase"] * (outcome.scales is not None)
     metrics = {metric.name: metric} | {name: METRICS[name] for name in (outcome.loss.metric, *usual)}
     return {name: each.score(outcome) for name, each in metrics.items()}

@@ -132,7 +132,7 @@ class Model:
         With more than two classes, each input row gives one row a class, and a last column, `class`, says which.
         """
         values, base = self.shapley_values(self.schema.encode(rows), threads)
-        (outputs, columns, count), names = values.shape, [column.name for column in self.schema.columns]
+        (outputs, columns, count), names = values.shape, self.schema.credited
         table = pl.DataFrame(list(map(pl.Series, names, values.transpose(1, 2, 0).reshape(columns, count * outputs))))
         extra = [pl.Series("base_value", np.tile(base, count))]
         if outputs > 1:
@@ -166,8 +166,8 @@ class Model:
         logs = np.log(mean.T * (1 - self.smoothing) + self.smoothing / mean.shape[1])
         return logs[1:] - logs[0] if len(logs) == 2 else logs
 
-    def outcome(self, raw: Array, y: Array, weights: Array | None) -> Outcome:
-        return Outcome(y, self.link(raw), weights, self.scoring_loss, self.target.positive, self.threshold)
+    def outcome(self, raw: Array, y: Array, weights: Array | None, scales: Array | None = None) -> Outcome:
+        return Outcome(y, self.link(raw), weights, self.scoring_loss, self.target.positive, self.threshold, scales)
 
     def to_bytes(self) -> bytes:
         curves = {"train": np.array(self.history.train), "valid": np.array(self.history.valid)}

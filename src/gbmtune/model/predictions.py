@@ -36,7 +36,7 @@ def predictions(
 
 def _explanations(model: Model, matrix: np.ndarray, threads: int | None) -> pl.DataFrame:
     """Shapley values and their base. They explain the positive one of two classes, or the predicted one of more."""
-    names = [*(f"shap_{column.name}" for column in model.schema.columns), "base_value"]
+    names = [*(f"shap_{name}" for name in model.schema.credited), "base_value"]
     table, step = np.empty((len(matrix), len(names))), _EXPLAINED_VALUES // (len(names) * model.loss.outputs) + 1
     for start in range(0, len(matrix), step):
         part = matrix[start : start + step]

@@ -71,7 +71,7 @@ def chosen_metric(given: Any, loss: Loss, data: Dataset) -> Metric:
     if isinstance(given, Metric):
         return given
     if given is None or (isinstance(given, str) and (spelled(given) in METRICS or given not in _scorer_names())):
-        return metric_for(given, loss)
+        return metric_for(given, loss, data.schema.history is not None)
     if not isinstance(given, str):
         return _as_metric(given, scorer_name(given), data.target.classes, loss, data)
     from sklearn.metrics import get_scorer

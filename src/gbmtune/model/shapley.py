@@ -30,7 +30,7 @@ def explain_members(
 
     Unless `average` is a weighted sum, every member must have a background.
     """
-    place = {column.name: at for at, column in enumerate(schema.columns)}
+    place = {name: at for at, name in enumerate(schema.credited)}
     column_of = np.array([place[feature.column] for feature in schema.features], np.intp)
     base = np.zeros(len(members[0].forest.start))
     values = np.zeros((len(base), len(place), len(matrix)))

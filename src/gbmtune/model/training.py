@@ -13,14 +13,14 @@ from gbmtune.data.inference import make_dataset
 from gbmtune.data.io.sources import is_column_name
 from gbmtune.data.names import listed
 from gbmtune.data.roles import Roles, Task
-from gbmtune.engine.boosting import Labels, fit_forest
+from gbmtune.engine.boosting import Boosted, Labels, fit_forest
 from gbmtune.engine.kernels.boost import boost
 from gbmtune.engine.kernels.jit import is_cached
 from gbmtune.engine.losses import Loss, default_huber_delta, loss_for
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.features.fold import Fold
-from gbmtune.model.intervals import simple_intervals
+from gbmtune.model.intervals import forecast_intervals, simple_intervals
 from gbmtune.model.member import Member
 from gbmtune.model.metrics import Metric, usual_scores
 from gbmtune.model.model import Model
@@ -120,6 +120,35 @@ def fit(
     """`callback` is told the rounds done every few hundredths of a second, and may raise to abandon the fit."""
     options, loss = resolve_options(options, fold.train)
     chosen, constraints = chosen_metric(metric, loss, fold.train), _constraints(fold, options, loss)
+    data, valid = fold.train, fold.valid
+    anchor, relative = fold.relative(options)
+    member, boosted = _boost(relative, options, loss, constraints, threads, callback, work_limit)
+    member, valid_raw = replace(member, anchor=anchor), boosted.valid_raw
+    if anchor and valid:
+        valid_raw = anchor.raw(valid_raw, valid.column, options)
+    if member.network or anchor or any(len(inputs) > 1 for inputs in member.features.inputs):
+        member = replace(member, background=fold.background[:, member.inputs])
+    model = Model(
+        data.schema,
+        data.target,
+        (member,),
+        boosted.history,
+        chosen.name,
+        nonnegative=not data.target.labels and bool(data.y.min() >= 0),
+        metric_options=dict(metric_options or {}),
+    )
+    return Fit(validated(model, valid_raw, valid, chosen) if valid else model, valid_raw, boosted.work)
+
+
+def _boost(
+    fold: Fold,
+    options: GBMOptions,
+    loss: Loss,
+    constraints: dict[int, int],
+    threads: int,
+    callback: Callable[[int], object] | None,
+    work_limit: float | None,
+) -> tuple[Member, Boosted]:
     labels, valid_labels = _labels(fold, options, loss)
     if start := fold.network(options, frozenset(constraints), threads) if options.network_share else None:
         if (factors := _class_weights(fold.train, options)) is not None:
@@ -130,33 +159,20 @@ def fit(
     features, binned = fold.binned(options, frozenset(constraints), threads)
     directions = np.array([constraints.get(inputs[0], 0) for inputs in features.inputs], np.float64)
     boosted = fit_forest(binned, labels, valid_labels, loss, options, directions, threads, callback, work_limit)
-    member = Member(options, features, boosted.forest, network=start.network if start else None).pruned()
-    if start or any(len(inputs) > 1 for inputs in member.features.inputs):
-        member = replace(member, background=fold.background[:, member.inputs])
-    data = fold.train
-    model = Model(
-        data.schema,
-        data.target,
-        (member,),
-        boosted.history,
-        chosen.name,
-        nonnegative=not data.target.labels and bool(data.y.min() >= 0),
-        metric_options=dict(metric_options or {}),
-    )
-    return Fit(
-        validated(model, boosted.valid_raw, fold.valid, chosen) if fold.valid else model,
-        boosted.valid_raw,
-        boosted.work,
-    )
+    return Member(options, features, boosted.forest, network=start.network if start else None).pruned(), boosted
 
 
 def validated(model: Model, raw: Array, held_out: Dataset, metric: Metric, wanted: Threshold | None = None) -> Model:
     """The model with the threshold and the scores that these held-out raw scores give."""
-    outcome = model.outcome(raw, held_out.y, held_out.weights)
+    outcome = model.outcome(raw, held_out.y, held_out.weights, held_out.scales)
     threshold = required_threshold(outcome, wanted) if wanted else best_threshold(outcome, metric)
     if threshold is not None:
         outcome = replace(outcome, threshold=threshold)
-    intervals = simple_intervals(outcome.predicted, outcome.errors) if model.classes is None else None
+    intervals = None
+    if held_out.schema.history:
+        intervals = forecast_intervals(held_out, outcome.predicted)
+    elif model.classes is None:
+        intervals = simple_intervals(outcome.predicted, outcome.errors)
     return replace(model, threshold=threshold, scores=usual_scores(outcome, metric), intervals=intervals)
 
 

@@ -28,7 +28,7 @@ def partial_dependence(
     donors = sample_rows(len(matrix), _MOST_GRID_ROWS)
     background, columns = matrix[donors[:rows]], {column.name: column for column in model.schema.inputs}
     found = []
-    for name in leading[:_MOST_COLUMNS]:
+    for name in [name for name in leading if name in columns][:_MOST_COLUMNS]:
         # A date is several features, which must change together: each step takes all of them from one real row.
         features = [at for at, feature in enumerate(model.schema.features) if feature.column == name]
         chosen = donors[_grid_rows(columns[name], matrix[donors, features[0]])]

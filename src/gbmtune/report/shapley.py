@@ -24,7 +24,7 @@ def shapley_summary(model: Model, matrix: np.ndarray, threads: int) -> ShapleySu
     values, _ = model.shapley_values(matrix, threads)
     sizes, target = np.abs(values).mean(axis=2), model.target
     order = [at for at in np.argsort(-sizes.sum(axis=0), kind="stable")[:_MOST_COLUMNS] if sizes[:, at].any()]
-    names = [model.schema.columns[at].name for at in order]
+    names = [model.schema.credited[at] for at in order]
     if not order:
         return ShapleySummary(len(matrix), "", [], None)
     if len(values) > 1:

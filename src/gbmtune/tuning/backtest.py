@@ -1,0 +1,91 @@
+"""Splitting a set of series: every validation and test row is forecast from what was known at a cutoff.
+
+A table's row becomes one sample for each origin that it is forecast from. The samples of the held-out stretches come
+from their cutoffs. All others draw their steps ahead at random, so that the trees meet the whole horizon.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gbmtune.arrays import Array
+from gbmtune.data.dataset import Dataset
+from gbmtune.data.limits import check_memory
+from gbmtune.data.series.history import History, Origins
+from gbmtune.errors import InputError
+
+_SAMPLES, _MOST_COPIES = 20_000, 6  # a small table's rows are each forecast from several origins
+_HELD_OUT_ROWS, _FEWEST_CUTOFFS, _MOST_CUTOFFS = 12_000, 6, 60
+_VALIDATED_SHARE = 0.35  # of the steps before the test
+
+
+class Backtest(NamedTuple):
+    whole: Dataset  # every sample
+    dataset: Dataset  # those up to the test's cutoff
+    test: Dataset | None
+    folds: list[tuple[Dataset, Dataset]]  # to train on, and to validate on
+    cutoffs: list[int]  # of the validation
+
+
+def backtest(data: Dataset, history: History, folds: int, has_test: bool) -> Backtest:
+    """`history` holds all of `data`. Each part's schema holds the history as it stood at that part's cutoff."""
+    horizon, series = history.windows.horizon, history.series_of(data.matrix)
+    steps = history.calendar.steps(data.column(history.time)).astype(np.int64)
+    end = history.cutoff - horizon * has_test
+    cutoffs = _cutoffs(history, steps, end, folds)
+
+    random, copies = np.random.default_rng(0), int(np.clip(_SAMPLES // len(data), 1, min(_MOST_COPIES, horizon)))
+    ages, shares = steps - history.firsts[series], random.random(len(data))
+    rows = [np.arange(len(data))] * copies
+    origins = [
+        steps - 1 - ((shares + at) / copies * np.minimum(ages, horizon)).astype(np.int64) for at in range(copies)
+    ]
+    for cutoff in [*cutoffs, *[end] * has_test]:
+        rows.append(np.flatnonzero((steps > cutoff) & (steps <= cutoff + horizon)))
+        origins.append(np.full(len(rows[-1]), cutoff))
+    parts = np.repeat(np.arange(len(rows)) - copies, list(map(len, rows)))  # from 0: the position of the cutoff
+    row, origin = np.concatenate(rows), np.concatenate(origins)
+    has_past = origin >= history.firsts[series[row]]  # a series' first rows cannot be forecast from its own past
+    row, origin, parts = row[has_past], origin[has_past], parts[has_past]
+
+    schema = replace(data.schema, history=history)
+    check_memory(8 * len(row) * len(schema.features), f"A forecast from {len(row):,} samples")
+    matrix = np.empty((len(schema.features), len(row))).T
+    for index in range(data.encoded.shape[1]):
+        matrix[:, index] = data.column(index)[row]
+    history.fill(matrix, Origins(series[row], steps[row], origin))
+    terms = tuple(each.take(row) for each in data.terms)
+    samples = replace(data.take(row), encoded=matrix, rows=None, groups=None, terms=terms, sources=row)
+
+    def part(cutoff: int, mask: Array | None = None) -> Dataset:
+        known = replace(samples, schema=replace(schema, history=history.until(cutoff)))
+        mask = steps[row] <= cutoff if mask is None else mask
+        return known if mask.all() else known.take(np.flatnonzero(mask))
+
+    splits = []
+    for group in np.array_split(np.arange(len(cutoffs)), min(folds, len(cutoffs))):
+        train = part(cutoffs[group[0]])
+        splits.append((train, replace(samples, schema=train.schema).take(np.flatnonzero(np.isin(parts, group)))))
+    # The first fold gives a trial its model and decides its pruning, so it is the latest.
+    splits = [(train, valid) for train, valid in reversed(splits) if len(train) > 1 and len(valid)]
+    test = part(end, parts == len(cutoffs)) if has_test else None
+    if not splits or (test is not None and not len(test)):
+        raise InputError(
+            f"The series are too short to forecast {history.calendar.span(horizon)} ahead from an earlier cutoff. "
+            "Give a shorter --horizon, or --horizon 0 for no forecast."
+        )
+    return Backtest(part(history.cutoff), part(end), test, splits, cutoffs)
+
+
+def _cutoffs(history: History, steps: Array, end: int, folds: int) -> list[int]:
+    """Enough to fill the validation, a horizon apart or, where the table is too short for that, overlapping."""
+    horizon, last = history.windows.horizon, end - history.windows.horizon
+    stretch_rows = int(np.count_nonzero((steps > last) & (steps <= end)))
+    wanted = int(np.clip(_HELD_OUT_ROWS // max(1, stretch_rows), max(folds, _FEWEST_CUTOFFS), _MOST_CUTOFFS))
+    # The first cutoff still has most of the rows behind it, wherever in time they lie.
+    earliest = min(last, max(int(np.quantile(steps[steps <= end], 1 - _VALIDATED_SHARE)) - horizon // 2, horizon))
+    # A stride of a whole season would confound the steps ahead with the season's phase.
+    stride = horizon - (horizon > 1 and not horizon % history.windows.season)
+    first = max(earliest, last - (wanted - 1) * stride)
+    return np.unique(np.linspace(first, last, wanted).round().astype(int)).tolist()
