@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import arrays
 from numba import njit
 
 import gbmtune
-from gbmtune.engine.binning import learn_edges
+from gbmtune.engine.binning import bin_data, join_bins, learn_edges
 from gbmtune.engine.explain import shapley_values
 from gbmtune.engine.kernels import simd, vectormath
 from tests import oracles
@@ -50,6 +50,21 @@ def test_many_values_fill_the_bins_in_order(dtype, order):
 def test_a_value_and_its_float32_copy_share_a_bin():
     edges, between = learn_edges(np.arange(1, 200, 2)[:, None] / 10)[0], np.arange(0, 200)[:, None] / 10
     np.testing.assert_array_equal(edges.apply(between), edges.apply(between.astype(np.float32)))
+
+
+def test_bins_made_in_pieces_equal_those_of_the_whole_matrix():
+    random = np.random.default_rng(0)
+    X = random.integers(0, random.integers(2, 400, 60), (40_000, 60)) * (random.random((40_000, 60)) < 0.1) / 2
+    X[:, ::9] = random.normal(size=(len(X), 7))
+    whole = bin_data(X, X[:50])
+    joined = join_bins([bin_data(part, part[:50]) for part in np.split(X, [0, 1, 25], axis=1)])
+    np.testing.assert_array_equal(joined.edges.sources, whole.edges.sources)
+    for name in ("probes", "train", "valid"):
+        np.testing.assert_array_equal(getattr(joined, name), getattr(whole, name))
+    np.testing.assert_array_equal(whole.edges.apply_to_blocks(lambda a, b: X[a:b], len(X), 2), whole.train)
+    taken = whole.take(np.arange(0, 900, 3), np.arange(50))
+    np.testing.assert_array_equal(taken.train, whole.edges.apply(X[:900:3]))
+    np.testing.assert_array_equal(taken.valid, whole.valid)
 
 
 def noisy_model(rows=300, columns=4, **options):

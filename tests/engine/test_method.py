@@ -216,7 +216,7 @@ def test_sparse_features_give_the_trees_of_plain_ones(changes, dense, threads, m
     y = np.sin(X / 9).sum(axis=1) + random.normal(size=len(X))
     X[:, dense:] = np.where(random.random((len(X), 61)) < 0.9, random.choice([0, 7, np.nan], 61), X[:, dense:])
     X[:, -1] = 1
-    assert bin_data(X, None).sparse.first == dense
+    assert bin_data(X, None).by_row(1)[1].first == dense
     options = {"rounds": 3, "tree_depth": 9, "threads": threads, **changes}
     sparse = gbmtune.train(X, y, **options).to_bytes()
     monkeypatch.setattr(

@@ -1,5 +1,6 @@
 """Learning bin edges, and turning a matrix of features into the bytes that kernels train on."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -49,10 +50,20 @@ class Edges:
         return self._float32_table if matrix.dtype == np.float32 else self.table
 
     def apply(self, matrix: Array, threads: int = 1) -> Array:
-        """uint8 [features, padded rows]. With no features there is one of zeros, so that kernels can read."""
-        columns = aligned((max(1, len(self.sources)), layout.row_stride(len(matrix))), np.uint8)
+        """uint8 [features, padded rows]"""
+        columns = _empty_columns(len(self.sources), len(matrix))
         fill = partial(fill_bins, *flatten(matrix), self.sources, self.table_for(matrix), columns)
         over_ranges(fill, len(matrix), whole_tiles(_CHUNK_VALUES // len(columns) + 1), threads)
+        return columns
+
+    def apply_to_blocks(self, block: Callable[[int, int], Array], rows: int, threads: int = 1) -> Array:
+        """As `apply`, for a matrix that is never held whole: block(start, stop) makes those of its rows."""
+        columns = _empty_columns(len(self.sources), rows)
+
+        def fill(start: int, stop: int) -> None:
+            columns[:, start:stop] = self.apply(block(start, stop))[:, : stop - start]
+
+        over_ranges(fill, rows, whole_tiles(4 * _CHUNK_VALUES // len(columns) + 1), threads)
         return columns
 
 
@@ -61,15 +72,18 @@ class BinnedData:
     """Training and validation rows, binned by the training rows' edges. Fits only read it."""
 
     edges: Edges
+    probes: Array  # uint8 [features, _PROBES]: the bins of evenly spaced quantiles
+    rows: int  # for training
     train: Array  # uint8 [features, padded rows]
-    panels: Array  # the same bins by row: see Workspace
-    sparse: Sparse
     valid: Array
 
-    @property
-    def spared_cells(self) -> int:
-        """The histogram updates that the sparse features save in one pass."""
-        return max(0, len(self.sparse.defaults) * len(self.sparse.starts) - _BIN_COST * len(self.sparse.places))
+    def take(self, train: Array, valid: Array) -> "BinnedData":
+        """Some of the training rows to train on, and some of them to validate on, by their indexes."""
+        parts = [_empty_columns(len(self.train), len(rows)) for rows in (train, valid)]
+        for rows, columns in zip((train, valid), parts, strict=True):
+            for source, target in zip(self.train, columns, strict=True):
+                target[: len(rows)] = source.take(rows)
+        return BinnedData(self.edges, self.probes, len(train), *parts)
 
     @cached_property
     def group_bins(self) -> Array:
@@ -77,13 +91,42 @@ class BinnedData:
         counts = np.maximum.reduceat(np.append(self.edges.counts, 0), np.arange(0, len(self.train), GROUP))
         return 2 + counts + counts % 2
 
+    @cached_property
+    def sparse_probes(self) -> Array:
+        """The probes of the last features, which are quicker to store sparsely."""
+        saving = _sparse_saving(self.probes)
+        is_sparse = np.logical_and.accumulate(saving[::-1] > 0)[::-1]
+        return self.probes[is_sparse & (saving[is_sparse].sum() > _ROW_COST + _TREE_COST / self.rows)]
 
-def _is_sparse(probes: Array, rows: int) -> Array:
-    """A mask of the columns that are quicker to store sparsely. A value that fills most of a column is its median."""
-    median = probes[:, _PROBES // 2, None]
-    nondefault = np.count_nonzero((probes != median) & ~(np.isnan(probes) & np.isnan(median)), axis=1) / _PROBES
-    saving = np.maximum(0, 1 - _BIN_COST * nondefault)
-    return (saving > 0) & (saving.sum() > _ROW_COST + _TREE_COST / rows)
+    @property
+    def spared_cells(self) -> int:
+        """About how many histogram updates the sparse features save in one pass."""
+        return int(self.rows * _sparse_saving(self.sparse_probes).sum())
+
+    def by_row(self, threads: int) -> tuple[Array, Sparse]:
+        """The training bins in the forms that histograms are built from. Only a running fit holds this second copy."""
+        width = next(width for width in (GROUP, 2 * GROUP, PANEL) if width >= min(PANEL, len(self.train)))
+        # The spare rows let a kernel load PANEL bytes from any row.
+        panels = aligned((-(-len(self.train) // width), self.rows + PANEL // width, width), np.uint8)
+        chunk = whole_tiles(4 * _CHUNK_VALUES // len(self.train) + 1)
+        over_ranges(partial(fill_panels, self.train, panels), self.rows, chunk, threads)
+        return panels, list_sparse_bins(self.train, self.rows, self.sparse_probes[:, _PROBES // 2].copy(), threads)
+
+
+def _empty_columns(features: int, rows: int) -> Array:
+    """With no features there is one of zeros, so that kernels can read."""
+    return aligned((max(1, features), layout.row_stride(rows)), np.uint8)
+
+
+def _sparse_saving(probes: Array) -> Array:
+    """The share of each feature's histogram updates that sparse storage saves. A bin of most rows holds the median."""
+    return np.maximum(0, 1 - _BIN_COST * np.mean(probes != probes[:, _PROBES // 2, None], axis=1))
+
+
+def _feature_order(edges: Array, probes: Array) -> Array:
+    """Sparse features come last. Otherwise those with the most bins come first, so that groups are alike."""
+    saving = _sparse_saving(probes)
+    return np.lexsort((-np.count_nonzero(edges < np.inf, axis=1), (saving > 0) & (saving.sum() > _ROW_COST)))
 
 
 def list_sparse_bins(columns: Array, rows: int, defaults: Array, threads: int) -> Sparse:
@@ -96,40 +139,48 @@ def list_sparse_bins(columns: Array, rows: int, defaults: Array, threads: int) -
     return Sparse(len(columns) - len(defaults), defaults, starts, places)
 
 
-def learn_edges(matrix: Array, threads: int = 1) -> tuple[Edges, Array]:
-    """Edges for every column, and the default bin of each sparse one.
+def edge_rows(rows: int) -> Array | slice:
+    """The rows that decide the edges."""
+    if rows <= _EDGE_SAMPLE:
+        return slice(None)
+    # One random row from each of equal ranges: evenly spread, but not aligned with any period in the rows.
+    bounds = np.arange(_EDGE_SAMPLE + 1) * rows // _EDGE_SAMPLE
+    return np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
 
-    Sparse features come last. Otherwise those with the most bins come first, so that a group's features are alike.
-    """
-    if len(matrix) > _EDGE_SAMPLE:
-        # One random row from each of equal ranges: evenly spread, but not aligned with any period in the rows.
-        bounds = np.arange(_EDGE_SAMPLE + 1) * len(matrix) // _EDGE_SAMPLE
-        matrix = matrix[np.random.default_rng(0).integers(bounds[:-1], bounds[1:])]
+
+def learn_edges(matrix: Array, threads: int = 1) -> tuple[Edges, Array]:
+    """Edges for every column, and the `probes` of BinnedData."""
+    matrix = matrix[edge_rows(len(matrix))]
     edges = np.full((matrix.shape[1], BINS), np.inf)
-    probes = np.empty((len(edges), _PROBES), matrix.dtype)
+    quantiles = np.empty((len(edges), _PROBES), matrix.dtype)
 
     def find(start: int, stop: int) -> None:
         ordered = np.array(matrix[:, start:stop].T, order="C")
         ordered.sort()
         find_edges(ordered, np.empty((4, len(matrix))), edges[start:stop])
-        probes[start:stop] = ordered[:, np.arange(1, 2 * _PROBES, 2) * len(matrix) // (2 * _PROBES)]
+        quantiles[start:stop] = ordered[:, np.arange(1, 2 * _PROBES, 2) * len(matrix) // (2 * _PROBES)]
 
     over_ranges(find, len(edges), max(GROUP, _CHUNK_VALUES // 4 // len(matrix)), threads)
-    is_sparse = _is_sparse(probes, len(matrix))
-    order = np.lexsort((-np.count_nonzero(edges < np.inf, axis=1), is_sparse))
-    sparse = order[is_sparse[order]]
-    median = probes[sparse, _PROBES // 2, None]
-    defaults = np.count_nonzero(edges[sparse] < median, axis=1) + ~np.isnan(median[:, 0])
-    return Edges.of(order, edges[order]), defaults.astype(np.uint8)
+    probes = Edges.of(np.arange(len(edges)), edges).apply(quantiles.T)[: len(edges), :_PROBES]
+    order = _feature_order(edges, probes)
+    return Edges.of(order, edges[order]), probes[order]
 
 
 def bin_data(train: Array, valid: Array | None, threads: int = 1) -> BinnedData:
-    edges, defaults = learn_edges(train, threads)
-    columns = edges.apply(train, threads)
-    sparse = list_sparse_bins(columns, len(train), defaults, threads)
-    width = next(width for width in (GROUP, 2 * GROUP, PANEL) if width >= min(PANEL, len(columns)))
-    # The spare rows let a kernel load PANEL bytes from any row.
-    panels = aligned((-(-len(columns) // width), len(train) + PANEL // width, width), np.uint8)
-    chunk = whole_tiles(4 * _CHUNK_VALUES // len(columns) + 1)
-    over_ranges(partial(fill_panels, columns, panels), len(train), chunk, threads)
-    return BinnedData(edges, columns, panels, sparse, edges.apply(train[:0] if valid is None else valid, threads))
+    edges, probes = learn_edges(train, threads)
+    valid = train[:0] if valid is None else valid
+    return BinnedData(edges, probes, len(train), edges.apply(train, threads), edges.apply(valid, threads))
+
+
+def join_bins(parts: Sequence[BinnedData]) -> BinnedData:
+    """The bins that the parts' matrices would get if they stood side by side."""
+    features = [(part, at) for part in parts for at in np.argsort(part.edges.sources)]
+    if not features:
+        return parts[0]
+    edges = np.array([part.edges.table[at, :BINS] for part, at in features])
+    probes = np.array([part.probes[at] for part, at in features])
+    order = _feature_order(edges, probes)
+    train, valid = (aligned((len(order), each.shape[1]), np.uint8) for each in (parts[0].train, parts[0].valid))
+    for target, (part, at) in enumerate(map(features.__getitem__, order)):
+        train[target], valid[target] = part.train[at], part.valid[at]
+    return BinnedData(Edges.of(order, edges[order]), probes[order], parts[0].rows, train, valid)

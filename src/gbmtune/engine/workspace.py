@@ -69,9 +69,10 @@ def make_workspace(
             "Lower max_leaves."
         ) from None
     quantile_rows = size if settings.loss == layout.QUANTILE else 0
+    panels, sparse = data.by_row(workers)
     return Workspace(
-        panels=data.panels,
-        sparse=data.sparse,
+        panels=panels,
+        sparse=sparse,
         group_bins=data.group_bins,
         directions=padded_directions,
         drawn=np.zeros(stride, np.uint8),
@@ -86,7 +87,7 @@ def make_workspace(
         min_left=np.full((workers, 2, groups * layout.GROUP), settings.min_samples, np.int32),
         small_rows=np.empty((workers, settings.few_rows), np.uint32),
         small_cells=np.empty((workers, 2 * settings.few_rows), cells.dtype),
-        ranks=aligned((workers, 2, layout.BINS, data.panels.shape[2]), np.uint8),
+        ranks=aligned((workers, 2, layout.BINS, panels.shape[2]), np.uint8),
         rank_rows=np.arange(layout.BINS, dtype=np.uint32),
         tree=np.zeros((workers, settings.max_leaves), layout.LEAF),
         leaf_ids=aligned((workers, TILE), np.uint16),
