@@ -7,7 +7,7 @@ seed: 42
 importance_repeats: 3
 
 validation:
-  test_fraction: 0.2
+  test_fraction: null     # null: 0.2, or 0 with your own folds, which a random share might not respect
   folds: null             # null: by the number of rows, as below
   folds_by_rows:          # from this many rows on: this many folds
     0: 5

@@ -41,7 +41,7 @@ _ELSEWHERE = {
     "time_budget": "timeout",
     "test_fraction": "test_size",
     "weight": "sample_weight",
-    "auc": "roc_auc",
+    "auc": "rocauc roc",
     "average_precision": "pr_auc aucpr ap",
 }
 

@@ -48,7 +48,7 @@ def test_a_target_needs_its_table(folder):
         (lambda: gbmtune.tune(n_trials=3), "trials"),
         (lambda: gbmtune.tune(max_depth=3), "tree_depth"),
         (lambda: gbmtune.train(houses(), "price", learning_rat=0.1), "learning_rate"),
-        (lambda: gbmtune.train(houses(), "town", metric="roc_auc"), "auc"),
+        (lambda: gbmtune.train(houses(), "town", metric="rocauc"), "auc"),
         (lambda: gbmtune.GBMClassifier(n_estimators=10), "rounds"),
     ],
 )

@@ -80,7 +80,8 @@ def test_pruning_follows_the_earlier_trials_but_spare_the_leader():
     scores = [[1.0, 5.0, 6.0], [4.0, 1.0, 1.0], [2.0], [3.0, 9.0]]
     seen = [Trial(n, "complete" if len(s) == 3 else "pruned", {}, fold_scores=s) for n, s in enumerate(scores)]
     found = policy.pruning_thresholds(seen, METRICS["rmse"], Pruning(keep=[0.5], after=3))
-    assert found == {1: policy.PruningThreshold(4.0, np.inf, -2.0), 2: policy.PruningThreshold(3.0, np.inf, -0.5)}
+    assert found == {1: policy.PruningThreshold(4.0, np.inf), 2: policy.PruningThreshold(3.0, np.inf)}
+    assert policy.leader_shifts(seen, METRICS["rmse"]) == {1: -2.0, 2: -0.5}
     assert not policy.pruning_thresholds(seen, METRICS["rmse"], Pruning(keep=[0.5], after=5))
 
 

@@ -47,13 +47,15 @@ def promote(
 def refit(
     study: Study = None,
     data: Annotated[Path | None, flag("A table like the study's. Default: all of its own rows.", "FILE")] = None,
+    metric: Annotated[str | None, flag("The study's own scorer, which is not stored.", "MODULE:NAME")] = None,
+    folds: Annotated[int | None, flag("Folds that set the rounds. Default: as in the study.", "N")] = None,
     threads: Threads = None,
     **read_options: Any,
 ) -> None:
     """Train a study's winning recipe again, as on newer rows. It is registered, unscored, under the alias `refit`."""
     import gbmtune
 
-    gbmtune.refit(study, data, threads=threads, **read_options)
+    gbmtune.refit(study, data, metric=metric, folds=folds, threads=threads, **read_options)
 
 
 def ui(

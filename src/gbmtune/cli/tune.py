@@ -11,7 +11,7 @@ from gbmtune.cli.flags import Threads, column_names, flag, with_read_options
 from gbmtune.config.files import read_config
 from gbmtune.errors import InputError
 
-_NOT_SETTINGS = {"file", "config", "kind", "option", "loss", "scheduler", "quiet"}
+_NOT_SETTINGS = {"file", "config", "kind", "tag", "option", "loss", "scheduler", "quiet"}
 _TRIALS = read_config("default")["trials"]
 
 
@@ -25,18 +25,26 @@ def tune(
     time_budget: Annotated[float | None, flag("Finish the whole command within this time.", "SECONDS")] = None,
     study: Annotated[str | None, flag("The study's name. Default: FILE-TARGET.", "NAME")] = None,
     experiment: Annotated[str | None, flag("MLflow's experiment. Default: the study's name.", "NAME")] = None,
+    tag: Annotated[list[str] | None, flag("A tag for the study's run in MLflow.", "NAME=VALUE")] = None,
     config: Annotated[str | None, flag("A YAML file, or a bundled one: default, basic, sine.", "FILE")] = None,
     drop: Annotated[list[str] | None, flag('Columns to leave out. Put "quotes" around a comma.', "A,B")] = None,
     kind: Annotated[list[str] | None, flag("Overrule a column's kind, as in zip=category.", "COLUMN=KIND")] = None,
     task: Annotated[str | None, flag("regression or classification. Default: by the target.", "TASK")] = None,
     loss: Annotated[str | None, flag("What the trees fit, such as absolute, quantile or poisson.", "NAME")] = None,
-    metric: Annotated[str | None, flag("What the study optimises, such as mae, r2, auc or f1.", "NAME")] = None,
+    metric: Annotated[
+        str | None, flag("What to optimise: mae, auc, f1, ... or a scorer's MODULE:NAME.", "NAME")
+    ] = None,
+    threshold: Annotated[
+        list[str] | None, flag("A probability, or what it must give, as in recall=0.9.", "RULE")
+    ] = None,
     positive: Annotated[str | None, flag("The positive class. Default: the rarer.", "LABEL")] = None,
     weight: Annotated[str | None, flag("The column of row weights.", "COLUMN")] = None,
     option: Annotated[list[str] | None, flag("Hold a model option fixed, as in tree_depth=6.", "NAME=VALUE")] = None,
     test_fraction: Annotated[float | None, flag("The share set aside for the test; 0 for none.", "SHARE")] = None,
     test_data: Annotated[Path | None, flag("Test rows, in place of a share.", "FILE")] = None,
     folds: Annotated[int | None, flag("Folds; 1 is a holdout. Default: by the table's size.", "N")] = None,
+    fold_column: Annotated[str | None, flag("The column that names each row's fold.", "COLUMN")] = None,
+    valid_data: Annotated[Path | None, flag("Validation rows, in place of folds.", "FILE")] = None,
     group: Annotated[str | None, flag("Keep rows that share this column's value together.", "COLUMN")] = None,
     time: Annotated[str | None, flag("Always validate and test on later rows.", "COLUMN")] = None,
     single: Annotated[bool, typer.Option("--single", help="Keep one model, the fastest to serve: no blend.")] = False,
@@ -62,14 +70,20 @@ def tune(
         "data": file or data,
         "drop": None if drop is None else column_names(drop),
         "kinds": _pairs("--kind", kind) or None,
+        "tags": _pairs("--tag", tag) or None,
+        "threshold": _threshold(column_names(threshold or [])),
         "options": _options(option) | ({"loss": loss} if loss else {}),
     }
     loaded = Config.load(config, **settings)
 
     from gbmtune.study.console import Console
-    from gbmtune.study.tune import run_study
+    from gbmtune.study.tune import run_study, take_objects
 
-    run_study(loaded, Console(quiet), started, scheduler)
+    run_study(loaded, Console(quiet), started, scheduler, supplied=take_objects(settings))
+
+
+def _threshold(given: list[str]) -> Any:
+    return given[0] if len(given) == 1 and "=" not in given[0] else _pairs("--threshold", given) or None
 
 
 def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:

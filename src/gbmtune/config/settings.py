@@ -1,6 +1,7 @@
 """One study's settings: a bundled file, then the user's file, then flags. The default numbers are in conf/."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -12,12 +13,13 @@ from gbmtune.config.files import merge_settings, read_config
 from gbmtune.config.threshold import Threshold
 from gbmtune.data.read_options import ReadOptions
 from gbmtune.data.roles import Kind, Label, Task
+from gbmtune.data.splits import MOST_FOLDS
 from gbmtune.errors import InputError, did_you_mean
 from gbmtune.options import Count, GBMOptions, NonNegative, Positive, Share
 
-_MOST_FOLDS = 50
-Folds = Annotated[int, Field(ge=1, le=_MOST_FOLDS)]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)]
+_OUR_TAGS = re.compile(r"(gbmtune|best|version)\..*|data|verdict|best_trial|mlflow\.(user|note\.content)")
+Folds = Annotated[int, Field(ge=1, le=MOST_FOLDS)]
 Changes = dict[str, Any]  # fields of GBMOptions, which checks them
 Origin = Literal["default", "start", "sampled"]  # a trial has the default options, a starting point's, or drawn ones
 
@@ -29,7 +31,7 @@ class _Section(BaseModel):
 
 
 class Validation(_Section):
-    test_fraction: Annotated[float, Field(ge=0, lt=1)]
+    test_fraction: Annotated[float, Field(ge=0, lt=1)] | None
     folds: Folds | None
     folds_by_rows: Annotated[dict[int, Folds], Field(min_length=1)]
     holdout_fraction: Annotated[float, Field(gt=0, lt=1)]
@@ -90,11 +92,30 @@ class Final(_Section):
     reserve_seconds: NonNegative
 
 
+def _checked_tags(given: Any) -> Any:
+    """As in MLflow, any value becomes text. What it would refuse is refused before the study starts."""
+    if not isinstance(given, Mapping):
+        return given
+    for key, value in given.items():
+        if (
+            not re.fullmatch(r"[\w:-][\w .:-]*(/[\w:-][\w .:-]*)*", str(key))
+            or len(str(key)) > 250
+            or len(str(value)) > 8000
+        ):
+            raise ValueError(
+                "a tag's name is up to 250 letters, digits, spaces and _ - . : /, and its value up to 8,000 characters"
+            )
+        if _OUR_TAGS.fullmatch(str(key)):
+            raise ValueError(f"gbmtune sets the tag {key!r} itself")
+    return {str(key): str(value) for key, value in given.items()}
+
+
 class Config(_Section):
     """docs/tuning.md explains each key. `Config.load` makes one."""
 
     data: Path | None = None
     test_data: Path | None = None
+    valid_data: Path | None = None
     demo: Literal["diamonds", "sine"] = "diamonds"
     read: ReadOptions = ReadOptions()
     target: str | None = None
@@ -105,6 +126,7 @@ class Config(_Section):
     series: Names | None = None
     horizon: Annotated[int, Field(ge=0, le=10**6)] | None = None
     offset: str | None = None
+    fold_column: str | None = None
     task: Task | None = None
     positive: Label | None = None
     kinds: dict[str, Kind] = {}
@@ -114,6 +136,7 @@ class Config(_Section):
 
     study: str | None = None
     experiment: str | None = None
+    tags: Annotated[dict[str, str], BeforeValidator(_checked_tags)] = {}
     trials: Annotated[int, Field(ge=1, le=100_000)]
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     threads: int | None = None

@@ -7,6 +7,8 @@ from gbmtune.data.dataset import Dataset
 from gbmtune.data.roles import Roles
 from gbmtune.errors import InputError
 
+MOST_FOLDS = 50
+
 Split = tuple[Array, Array]  # ascending row indexes: to train on, and to score on
 
 

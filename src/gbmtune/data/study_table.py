@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ from gbmtune.data.copies import copy_groups, first_copies
 from gbmtune.data.dataset import Dataset, dataset_for
 from gbmtune.data.inference import infer_dataset, match_roles
 from gbmtune.data.kinds.category import Category
-from gbmtune.data.parse.coded import Values, as_frame
+from gbmtune.data.names import find_columns, unused_name
+from gbmtune.data.own_splits import fold_codes
+from gbmtune.data.parse.coded import Values, as_frame, uncoded
+from gbmtune.data.parse.text import as_text
 from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.roles import Roles
-from gbmtune.data.table import filled_columns
+from gbmtune.data.table import as_table, filled_columns, filled_table
 from gbmtune.errors import InputError
 
 _SAMPLE_ROWS = 1000
@@ -31,13 +35,39 @@ class StudyTable:
     decisions: tuple[str, ...]  # for the user: what the target and the columns were taken for
     warnings: tuple[str, ...]  # for the user: rows and values that were not used, and doubts about the job
     fingerprint: str  # of the names, kinds and values in use, whatever file or library held them
+    given_rows: int  # those without a target or a weight included
+    positions: Array  # of each of the dataset's rows in the table that it came from
+    fold_codes: Array | None  # each row's fold or -1, if a column or a validation table sets them
 
 
-def load_study_table(source: Any, roles: Roles, read_options: ReadOptions | None = None) -> StudyTable:
+def load_study_table(
+    source: Any,
+    roles: Roles,
+    read_options: ReadOptions | None = None,
+    fold_column: str | None = None,
+    valid: Any = None,
+) -> StudyTable:
+    """The rows of the table `valid` follow those of `source`, and form the only fold."""
     reading = ReadState(read_options or ReadOptions())
     table = filled_columns(source, reading, roles.named_columns)
     roles = match_roles(roles, table)
-    data = infer_dataset(table, roles, reading, note_dropped=True)
+    if fold_column is not None:
+        (fold_column,) = find_columns([fold_column], list(table), "given as the folds")
+        roles = match_roles(replace(roles, drop=tuple(dict.fromkeys([*roles.drop, fold_column]))), table)
+    given_rows = len(table[roles.target])
+    if valid is not None:
+        _append(table, _like(valid, reading, roles), roles)
+    # As a dropped column, the rows' numbers pass through whatever leaves rows out.
+    numbers = unused_name("row", list(table))
+    table[numbers] = pl.int_range(len(table[roles.target]), dtype=pl.UInt32, eager=True)
+    data = infer_dataset(table, replace(roles, drop=(*roles.drop, numbers)), reading, note_dropped=True)
+    positions = uncoded(table[numbers]).to_numpy()
+    codes = None if fold_column is None else fold_codes(uncoded(table[fold_column]))
+    if valid is not None:
+        codes, positions = (
+            np.where(positions < given_rows, -1, 0),
+            np.where(positions < given_rows, positions, positions - given_rows),
+        )
     sample = as_frame(table[column.name] for column in data.schema.inputs).gather_every(len(data) // _SAMPLE_ROWS + 1)
     positive = data.target.positive
     share = "" if positive is None else f", in {np.mean(data.y == positive):.1%} of the rows"
@@ -46,7 +76,28 @@ def load_study_table(source: Any, roles: Roles, read_options: ReadOptions | None
         data, copies = replace(data, groups=groups), len(data) - len(np.unique(first_copies(data, groups)))
         decisions += (f"Copies of other rows: {copies:,} of {len(data):,}, never on both sides of the test split",)
     warnings = (*reading.notes, *study_warnings(data, roles))
-    return StudyTable(data, roles, sample, decisions, warnings, _fingerprint(table, roles, data))
+    return StudyTable(
+        data, roles, sample, decisions, warnings, _fingerprint(table, roles, data), given_rows, positions, codes
+    )
+
+
+def _like(source: Any, first: ReadState, roles: Roles) -> pl.DataFrame:
+    """A second table. A text file is typed now, unless the first is one too: both are then typed together."""
+    if isinstance(source, Path) and not first.untyped:
+        return as_table(source, first.options, roles.named_columns)
+    return filled_table(source, ReadState(first.options), roles.named_columns)
+
+
+def _append(table: dict[str, Values], more: pl.DataFrame, roles: Roles) -> None:
+    """Columns whose types differ are joined as text, unless both hold numbers."""
+    needed = [name for name in table if name not in roles.drop or name in roles.named_columns]
+    found = dict(zip(needed, find_columns(needed, more.columns, "needed in the validation table"), strict=True))
+    for name, values in table.items():
+        parts = [uncoded(values), more[found[name]] if name in found else pl.repeat(None, more.height, eager=True)]
+        kinds = {part.dtype for part in parts if part.count()}
+        if len(kinds) > 1 and not all(kind.is_numeric() for kind in kinds):
+            parts = [as_text(part) for part in parts]
+        table[name] = pl.concat([part.to_frame(name) for part in parts], how="vertical_relaxed").to_series()
 
 
 def load_test_table(table: StudyTable, source: Any, read_options: ReadOptions) -> tuple[StudyTable, Dataset]:

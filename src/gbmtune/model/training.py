@@ -9,6 +9,7 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.config.threshold import Threshold
 from gbmtune.data.dataset import Dataset, dataset_for
+from gbmtune.data.distributions import Distributions
 from gbmtune.data.inference import make_dataset
 from gbmtune.data.io.sources import is_column_name
 from gbmtune.data.names import listed
@@ -74,7 +75,8 @@ def train(
     data = make_dataset(rows, roles, y, weights)
     if valid_rows is not None:
         valid = dataset_for(data.schema, data.target, valid_rows, roles.weight, valid_y, valid_weights)
-    return fit(Fold(data, None if valid_rows is None else valid), options, metric=metric, threads=threads).model
+    model = fit(Fold(data, None if valid_rows is None else valid), options, metric=metric, threads=threads).model
+    return replace(model, distributions=Distributions.of(data))
 
 
 def task_for(loss: LossName | None, task: Task | None) -> Task | None:

@@ -16,8 +16,9 @@ from gbmtune.errors import StoreError
 from gbmtune.model.model import Model
 from gbmtune.study.console import Console
 from gbmtune.study.result import TuneResult
+from gbmtune.study.stored import result_files
 from gbmtune.tracking import tags
-from gbmtune.tracking.store import Store
+from gbmtune.tracking.store import Store, active_run_id
 from gbmtune.tracking.writer import Writer
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial, TrialFit, TrialResult
@@ -39,6 +40,7 @@ class Recorder:
     def __init__(self, store: Store, problem: Problem, console: Console) -> None:
         self._store, self._problem, self._console = store, problem, console
         self.writer = Writer(store)
+        self._active_run = active_run_id()  # MLflow keeps it for each thread, so the writing thread cannot ask
         self._resources = ExitStack()
         self._is_open = self._may_have_history = False
         self._recorded: dict[int, Trial] = {}
@@ -175,6 +177,8 @@ class Recorder:
         self._is_open = True
         self._charted = int(self._study.run.data.metrics.get("trials", 0))
         self._resources.enter_context(self._study.heartbeat())
+        if self._active_run:
+            self._study.link_to(self._active_run)
         if not is_refit:
             self._study.save_view(problem.metric.loss(0) < problem.metric.loss(1), distributions(problem.config))
         versions = {f"version.{name}": version(name) for name in _LIBRARIES}
@@ -184,7 +188,7 @@ class Recorder:
         settings = {"extends": None} | problem.config.plain() | {"study": problem.name}
         self._study.log(
             params=_flat(problem.identity),
-            labels={tags.DATA: problem.source, **versions},
+            labels={**problem.config.tags, tags.DATA: problem.source, **versions},
             files={
                 "config.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
                 "data.txt": "\n".join(
@@ -252,7 +256,7 @@ class Recorder:
                 tags.DESCRIPTION: result.overview(report_link=report_link("", self._study.run)),
             },
             points=[(key, value, 0) for key, value in values.items()],
-            files=files | {"summary.txt": f"{summary}\n".encode()},
+            files=files | result_files(result) | {"summary.txt": f"{summary}\n".encode()},
         )
 
 

@@ -1,21 +1,29 @@
 """What a finished study returns, and its summary in words."""
 
 import math
+import warnings
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from statistics import fmean
+from typing import Any
 
+import numpy as np
 import polars as pl
 
+from gbmtune.config.settings import Config
 from gbmtune.formatting import markdown, number, printable
-from gbmtune.model.metrics import METRICS
+from gbmtune.model.metrics import METRICS, Outcome
 from gbmtune.model.model import Model
+from gbmtune.model.predictions import prediction_names
 from gbmtune.model.thresholds import best_threshold, precision_and_recall
 from gbmtune.options import GBMOptions
 from gbmtune.tuning.final_model import FinalModel
+from gbmtune.tuning.optuna_study import optuna_study
 from gbmtune.tuning.payoff import features_found, search_payoff
+from gbmtune.tuning.problem import Problem, row_indexes
 from gbmtune.tuning.records import CONSTANT, UNTUNED, Trial
 from gbmtune.tuning.search import Search
-from gbmtune.tuning.space import distributions, option_importances
+from gbmtune.tuning.space import Study, distributions, option_importances
 from gbmtune.tuning.verdict import Verdict
 
 _LEADING_COLUMNS, _MOST_WARNINGS = 5, 3
@@ -44,11 +52,21 @@ class TuneResult:
     payoff: str  # what the search bought, in words
     features_found: list[str]  # the derived features that `model` gains most from
     threshold_advice: str  # where no row is labelled positive
+    threshold_effect: str  # the threshold, with its precision and recall out of fold
+    out_of_fold: pl.DataFrame  # the blend's predictions for the validation rows, by `row` of the user's table
+    config: Config
+    records: list[Trial]  # every trial, in order
+    maximize: bool  # whether a higher score is better
     run_id: str = ""
     version: str = ""  # of `model` in the registry
     scored_version: str = ""
     is_best: bool = True  # False if a better earlier version has kept the alias
     promotion: str = ""  # how it compares with the version that had the alias
+
+    @cached_property
+    def optuna_study(self) -> Study:
+        """The trials, for Optuna's plots and analysis. Changing it changes no record."""
+        return optuna_study(self.study, self.config, self.maximize, self.records)
 
     @property
     def model_uri(self) -> str:
@@ -120,7 +138,7 @@ class TuneResult:
             ("Best round", ", ".join(map(str, best.best_rounds)) + (" (by fold)" if folds > 1 else "")),
             ("Validation", f"{model.metric} {number(best.score)} ({f'{folds} folds' if folds > 1 else 'holdout'})"),
             ("Final model", self.final_model),
-            ("Threshold", "" if model.threshold is None else f"positive above a probability of {model.threshold:.3g}"),
+            ("Threshold", self.threshold_effect),
             *(self._test_rows(self.verdict) if self.verdict else []),
             ("Verdict", self.conclusion),
             ("Search", self.payoff),
@@ -162,6 +180,7 @@ def make_result(search: Search, final: FinalModel) -> TuneResult:
         gain = fmean(trial.fold_gains) if trial.fold_gains else None
         rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work, "gain": gain})
     scored_rows = len(problem.dataset if final.refitted else problem.folds[0].train)
+    outcome = final.scored.outcome(search.blended(final.blend), problem.held_out.y, problem.held_out.weights)
     return TuneResult(
         study=problem.name,
         model=final.model,
@@ -183,16 +202,41 @@ def make_result(search: Search, final: FinalModel) -> TuneResult:
         warnings=list(problem.table.warnings),
         payoff=search_payoff(search),
         features_found=features_found(final.model),
-        threshold_advice=_threshold_advice(search, final),
+        threshold_advice=_threshold_advice(problem, final.scored, outcome),
+        threshold_effect=_threshold_effect(problem, outcome),
+        out_of_fold=_out_of_fold(problem, final.scored, outcome),
+        config=problem.config,
+        records=trials,
+        maximize=problem.metric.maximize,
     )
 
 
-def _threshold_advice(search: Search, final: FinalModel) -> str:
+def _out_of_fold(problem: Problem, model: Model, outcome: Outcome) -> pl.DataFrame:
+    columns: list[Any] = [outcome.predicted]
+    if model.target.labels:
+        columns = [pl.Series(model.target.labels).gather(outcome.decisions), *outcome.predicted.T]
+    folds = np.arange(len(problem.folds)).repeat([len(fold.valid or ()) for fold in problem.folds])
+    places = {"row": problem.table.positions[row_indexes(problem.held_out)].astype(np.int64), "fold": folds}
+    return pl.DataFrame(places | dict(zip(prediction_names(model), columns, strict=True))).sort("row", "fold")
+
+
+def _threshold_effect(problem: Problem, outcome: Outcome) -> str:
+    if outcome.threshold is None:
+        return ""
+    (precision, recall), wanted = precision_and_recall(outcome), problem.config.threshold
+    words = f"positive above a probability of {outcome.threshold:.3g}"
+    words += f"; out of fold, the precision is {precision:.1%} and the recall {recall:.1%}"
+    if wanted and wanted.precision and precision < wanted.precision - 1e-9:
+        warnings.warn(missed := f"No threshold reaches a precision of {wanted.precision:.1%}.", stacklevel=1)
+        return f"{words}. {missed}"
+    return words
+
+
+def _threshold_advice(problem: Problem, model: Model, outcome: Outcome) -> str:
     """If no held-out row is labelled positive, say so, with the threshold that gives the validation rows' best f1."""
-    model, valid, test = final.scored, search.problem.held_out, search.problem.test
+    test = problem.test
     if (positive := model.target.positive) is None:
         return ""
-    outcome = model.outcome(search.blended(final.blend), valid.y, valid.weights)
     judged = model.outcome(model.raw_scores(test.matrix), test.y, None) if test else outcome
     if (judged.decisions == positive).any():
         return ""
@@ -204,7 +248,7 @@ def _threshold_advice(search: Search, final: FinalModel) -> str:
         return said
     return (
         f"{said} A threshold of {outcome.threshold:.3g} would find {recall:.0%} of the true ones, with {precision:.0%} "
-        "of its labels right. Apply it to predict_proba, or tune with --metric f1."
+        "of its labels right. Set it with --threshold, or tune with --metric f1."
     )
 
 

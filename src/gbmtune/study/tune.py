@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from gbmtune.config.settings import Config
@@ -13,15 +15,18 @@ from gbmtune.data.table import with_target
 from gbmtune.engine.threads import thread_count
 from gbmtune.formatting import number
 from gbmtune.interrupts import interruptibly
+from gbmtune.model.scorers import imported_scorer, scorer_name
 from gbmtune.model.training import engine_is_cached
 from gbmtune.study.console import Console
 from gbmtune.study.recorder import Recorder
 from gbmtune.study.result import TuneResult, make_result
 from gbmtune.tracking.store import Store
 from gbmtune.tuning.final_model import FinalModel, final_model_seconds, make_final_model
+from gbmtune.tuning.optuna_study import Callbacks
 from gbmtune.tuning.problem import Problem, load_problem
 from gbmtune.tuning.recipe import recipe_to_dict
 from gbmtune.tuning.search import Search
+from gbmtune.tuning.supplied import Supplied
 from gbmtune.tuning.trial import warm_up
 from gbmtune.tuning.workers import Submit, thread_workers
 
@@ -34,18 +39,25 @@ def tune(
     *,
     config: Config | str | os.PathLike[str] | None = None,
     test_data: Any = None,
+    valid_data: Any = None,
+    sampler: Any = None,
+    pruner: Any = None,
+    callbacks: Any = None,
     scheduler: Any = None,
     quiet: bool = False,
     **settings: Any,
 ) -> TuneResult:
     """Tune a model on a file or a frame, record the study in MLflow, and register its final model.
 
-    `target` names a column, or holds the values; `test_data` is then a pair of rows and values too.
+    `target` names a column, or holds the values; `test_data` and `valid_data` are then pairs of rows and values.
     `settings` are the command line's flags: `trials`, `time_budget`, `metric`, `task`, `drop`, `time`, `group`,
     `weight`, `study` and more, and any field of GBMOptions to hold fixed.
+    `metric` may be a scikit-learn scorer, and `folds` a splitter or pairs of indexes. `sampler`, `pruner` and
+    `callbacks` are Optuna's.
     `scheduler` is a Dask scheduler's address or a `distributed.Client`. The same call continues a stopped study.
     """
     started = time.monotonic()
+    supplied = take_objects(settings, sampler=sampler, pruner=pruner, callbacks=callbacks or ())
     if is_column_name(target, data):
         target = str(target)
     elif target is not None:
@@ -54,16 +66,38 @@ def tune(
         data, target = with_target(data, target, given.read, indexes)
         if isinstance(test_data, tuple):
             test_data, _ = with_target(test_data[0], test_data[1], given.read, indexes, target)
+        if isinstance(valid_data, tuple):
+            valid_data, _ = with_target(valid_data[0], valid_data[1], given.read, indexes, target)
     (path, rows), (test_path, test_rows) = path_or_rows(data), path_or_rows(test_data)
-    loaded = Config.load(config, data=path, test_data=test_path, target=target, **settings)
-    return run_study(loaded, Console(quiet), started, scheduler, rows, test_rows)
+    valid_path, valid_rows = path_or_rows(valid_data)
+    loaded = Config.load(config, data=path, test_data=test_path, valid_data=valid_path, target=target, **settings)
+    return run_study(
+        loaded, Console(quiet), started, scheduler, rows, test_rows, replace(supplied, valid_data=valid_rows)
+    )
+
+
+def take_objects(settings: dict[str, Any], **others: Any) -> Supplied:
+    """Move a scorer and a splitter out of `settings`, which keeps the scorer's name."""
+    metric, folds = settings.get("metric"), settings.get("folds")
+    if isinstance(metric, str):
+        metric = imported_scorer(metric) if ":" in metric else None
+    elif metric is not None:
+        settings["metric"] = scorer_name(metric)
+    is_count = folds is None or isinstance(folds, Real | str)
+    return Supplied(metric, None if is_count else settings.pop("folds"), **others)
 
 
 def run_study(
-    config: Config, console: Console, started: float, scheduler: Any = None, rows: Any = None, test_rows: Any = None
+    config: Config,
+    console: Console,
+    started: float,
+    scheduler: Any = None,
+    rows: Any = None,
+    test_rows: Any = None,
+    supplied: Supplied | None = None,
 ) -> TuneResult:
     deadline = started + (config.time_budget or math.inf) - config.final.reserve_seconds
-    problem, store = prepare_problem(config, console, rows, test_rows), Store.current()
+    problem, store = prepare_problem(config, console, rows, test_rows, supplied), Store.current()
     with ExitStack() as workers:
         submit = workers.enter_context(start_workers(problem, scheduler))  # may refuse, so nothing is written before
         with Recorder.open(store, problem, console) as recorder:
@@ -110,9 +144,11 @@ def path_or_rows(data: Any) -> tuple[Any, Any]:
     return (data, None) if isinstance(data, str | os.PathLike) else (None, data)
 
 
-def prepare_problem(config: Config, console: Console, rows: Any = None, test_rows: Any = None) -> Problem:
+def prepare_problem(
+    config: Config, console: Console, rows: Any = None, test_rows: Any = None, supplied: Supplied | None = None
+) -> Problem:
     """Read, split and check everything, and tell the user what was decided. Nothing is written."""
-    problem = interruptibly(lambda: load_problem(config, rows, test_rows))
+    problem = interruptibly(lambda: load_problem(config, rows, test_rows, supplied))
     if rows is None and config.data is None:
         console.say(f"No table was named, so this is the bundled demo, {config.demo}.")
     console.say(f"Study {problem.name}: {problem.description}")
@@ -142,7 +178,7 @@ def start_workers(problem: Problem, scheduler: Any = None) -> Iterator[Submit]:
 def _run_trials(search: Search, submit: Submit, recorder: Recorder, console: Console, deadline: float) -> None:
     if search.trials:
         console.say(f"Continuing: {len(search.trials)} of {search.total} trials are done.")
-    threads = thread_count(search.problem.config.threads)
+    threads, callbacks = thread_count(search.problem.config.threads), Callbacks(search.problem, search.trials)
     with console.progress(len(search.trials), search.total) as show:
         for result in search.run(submit):
             if result is not None:
@@ -153,6 +189,9 @@ def _run_trials(search: Search, submit: Submit, recorder: Recorder, console: Con
             best = search.candidates[:1]
             show(len(search.trials), _best_so_far(search))
             recorder.show_phase("Searching", _progress(search), at_once=False)
+            if callbacks.catch_up(search.trials) and best:
+                console.say(f"A callback ends the search after {len(search.trials)} of {search.total} trials.")
+                return
             still_to_do = final_model_seconds(search, threads) + recorder.writer.backlog * _RECORD_SECONDS
             if time.monotonic() + still_to_do > deadline and best and len(search.trials) < search.total:
                 console.say(f"The time budget ends the search after {len(search.trials)} of {search.total} trials.")

@@ -9,6 +9,7 @@ import re
 import shlex
 import shutil
 import sqlite3
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -209,6 +210,12 @@ class Store:
         # SQLite and shutil report a full disk in other words too.
         folder = self.database.parent if self.database else None
         return folder is not None and folder.exists() and shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES
+
+
+def active_run_id() -> str | None:
+    """The caller's own MLflow run: that of `mlflow.start_run`, or of the project that `mlflow run` started."""
+    run = sys.modules["mlflow"].active_run() if hasattr(sys.modules.get("mlflow"), "active_run") else None
+    return run.info.run_id if run else os.environ.get("MLFLOW_RUN_ID")
 
 
 def user() -> str:

@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 from gbmtune.errors import StoreError
 from gbmtune.formatting import markdown
 from gbmtune.tracking import runs, tags, trial_run
-from gbmtune.tracking.client import PRESENT, Client, ignoring
+from gbmtune.tracking.client import ABSENT, PRESENT, Client, ignoring
 from gbmtune.tracking.store import Store, user
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial, TrialFit
@@ -111,6 +111,12 @@ class StudyRun:
         )
         if files:
             self.client.upload(self.run.info.artifact_uri, files)
+
+    def link_to(self, run_id: str) -> None:
+        """Make the study a child of the user's run, unless that is in another store."""
+        with ignoring(ABSENT):
+            if run_id != self.run.info.run_id and self.client.get_run(run_id):
+                self.log(labels={tags.PARENT: run_id})
 
     def save_view(self, ascending: bool, options: Iterable[str]) -> None:
         """Store what `trials_link` opens: this study's trials, best first, with as many options as fit on a screen."""

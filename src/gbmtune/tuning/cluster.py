@@ -17,6 +17,7 @@ from gbmtune.tuning.trial import Objective, Plan, run_trial
 from gbmtune.tuning.workers import Submit
 
 try:
+    import cloudpickle
     from distributed import Client, WorkerPlugin, get_worker
 except ImportError:
     raise InputError("A cluster needs Dask. Install it with: pip install 'dask[distributed]'") from None
@@ -78,7 +79,7 @@ def cluster_workers(client: Client, objective: Objective) -> Iterator[Submit]:
             pending.remove(future)
             if not future.cancelled() and isinstance(error := future.exception(), ImportError):
                 raise GbmtuneError(f"{error} Install the same release there, and run the same command again.")
-        pending.append(executor.submit(run_on_worker, pickle.dumps(plan)))
+        pending.append(executor.submit(run_on_worker, cloudpickle.dumps(plan)))
         return pending[-1]
 
     executor = client.get_executor(pure=False)

@@ -8,6 +8,7 @@ from functools import partial
 
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
+from gbmtune.data.distributions import Distributions
 from gbmtune.engine.threads import over_ranges
 from gbmtune.features.fold import Fold
 from gbmtune.interrupts import raise_if_set, stoppable_pool, wait_for
@@ -80,7 +81,9 @@ def make_final_model(search: Search, threads: int, seconds_left: float = math.in
         scores = pool.submit(score_model, model, test, problem.metric)
         others = {name: wait_for(future) for name, future in baselines.items()}
         verdict = pool.submit(compare, model, others, test, problem.config.seed, problem.metric)
-        return FinalModel(wait_for(shipped), model, blend, refitted, wait_for(verdict), wait_for(scores))
+        tested = replace(model, test_scores=wait_for(scores))
+        to_ship = tested if shipped is scored else replace(wait_for(shipped), test_scores=tested.test_scores)
+        return FinalModel(to_ship, tested, blend, refitted, wait_for(verdict), tested.test_scores)
 
 
 def fit_blend(search: Search, blend: dict[int, float], fold: Fold, threads: int, check: Callable[..., None]) -> Model:
@@ -96,7 +99,9 @@ def fit_blend(search: Search, blend: dict[int, float], fold: Fold, threads: int,
     members = [replace(models[number].members[0], weight=weight) for number, weight in blend.items()]
     if smoothing := search.smoothing(blend):  # TreeSHAP cannot explain an average of probabilities
         members = [replace(member, background=fold.background[:, member.inputs]) for member in members]
-    model = replace(models[numbers[0]], members=tuple(members), smoothing=smoothing)
+    model = replace(
+        models[numbers[0]], members=tuple(members), smoothing=smoothing, distributions=Distributions.of(fold.train)
+    )
     model = calibrated(model, search.blended(blend), problem.held_out, threads, problem)
     if model.intervals and fold.train.order is None:  # in time order, drift outweighs the extra rows
         shrinkage = (problem.fold_rows / len(fold.train)) ** _LEARNING_CURVE
@@ -117,7 +122,8 @@ def _as_validated(problem: Problem, fit: TrialFit) -> Model:
     """A trial's own model, which is its first fold's, with intervals from that fold's validation rows."""
     valid = problem.folds[0].valid
     assert valid is not None
-    return calibrated(fit.model, fit.oof[:, : len(valid)], valid, problem=problem)
+    model = replace(fit.model, distributions=Distributions.of(problem.folds[0].train))
+    return calibrated(model, fit.oof[:, : len(valid)], valid, problem=problem)
 
 
 def _untuned(search: Search) -> list[Trial]:

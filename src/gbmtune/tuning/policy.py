@@ -48,7 +48,12 @@ class PruningThreshold:
 
     most_loss: float  # a trial goes on with a mean loss over those folds of at most this,
     least_gain: float  # or with a mean gain for the blend of at least this
-    shift: float  # the leader's mean score over all folds less its mean over those, to estimate a full score
+
+
+def leader_shifts(seen: Sequence[Trial], metric: Metric) -> dict[int, float]:
+    """The leader's mean score over all folds less its mean over the first few, to estimate a pruned trial's score."""
+    leader = [score for trial in best_first(seen, metric)[:1] for score in trial.fold_scores]
+    return {folds: fmean(leader) - fmean(leader[:folds]) for folds in range(1, len(leader))}
 
 
 def pruning_thresholds(
@@ -70,5 +75,5 @@ def pruning_thresholds(
             else:
                 losses = [metric.loss(fmean(trial.fold_scores[:folds])) for trial in earlier]
                 most_loss = max(most_loss, float(np.quantile(losses, keep)))
-            found[folds] = PruningThreshold(most_loss, least_gain, fmean(leader) - lead)
+            found[folds] = PruningThreshold(most_loss, least_gain)
     return found

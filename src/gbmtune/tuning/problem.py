@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from gbmtune.arrays import Array
 from gbmtune.config.settings import Changes, Config, Origin
 from gbmtune.data.copies import is_mostly_copies
 from gbmtune.data.dataset import Dataset
+from gbmtune.data.own_splits import own_splits, splits_by_code
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Roles
-from gbmtune.data.splits import holdout, make_folds
+from gbmtune.data.splits import Split, holdout, make_folds
 from gbmtune.data.study_table import StudyTable, load_study_table, load_test_table
 from gbmtune.data.table import as_table, filled_table
 from gbmtune.demo import TARGETS, demo_source
@@ -28,8 +30,10 @@ from gbmtune.model.metrics import Metric
 from gbmtune.model.training import check_options, resolve_options, task_for
 from gbmtune.options import GBMOptions
 from gbmtune.tuning.policy import fold_count
+from gbmtune.tuning.supplied import Supplied
 from gbmtune.tuning.trial import Objective
 
+_TEST_FRACTION = 0.2
 _MOST_CHARACTERS = 120
 _NOT_IN_A_NAME = re.compile(r"[^\w.-]+")  # a name must survive `models:/NAME@best`, a search filter and a shell
 
@@ -62,6 +66,7 @@ class Problem:
     dataset: Dataset  # all but the test rows
     test: Dataset | None  # the rows set aside, or the user's own test table
     objective: Objective
+    supplied: Supplied
 
     @property
     def folds(self) -> list[Fold]:
@@ -71,6 +76,10 @@ class Problem:
     def has_test_share(self) -> bool:
         """Whether the test rows were set aside from the table. A test file is never trained on."""
         return len(self.dataset) < len(self.table.dataset)
+
+    @property
+    def has_own_folds(self) -> bool:
+        return self.supplied.folds is not None or self.table.fold_codes is not None
 
     @property
     def source(self) -> str:
@@ -115,7 +124,12 @@ class Problem:
         if test := self.test:
             data |= {"test_fingerprint": digest(test.matrix.tobytes() + test.y.tobytes()), "test_rows": len(test)}
         validation = settings["validation"] | {"folds": len(self.folds)}
+        validation["test_fraction"] = _test_fraction(self.config, self.has_own_folds)
         del validation["folds_by_rows"]
+        if self.has_own_folds:
+            parts = [row_indexes(part) for fold in self.folds for part in (fold.train, fold.valid) if part]
+            validation["own_folds"] = digest(b"".join(hashlib.sha256(rows.tobytes()).digest() for rows in parts))
+        own = {name: type(given).__name__ for name in ("sampler", "pruner") if (given := getattr(self.supplied, name))}
         inferred = {
             "task": target.task,
             "positive": None if target.positive is None else target.labels[target.positive],
@@ -126,6 +140,8 @@ class Problem:
             "data": data,
             "columns": asdict(roles) | inferred | in_order,
             "metric": self.metric.name,
+            **({"scorer": self.metric.digest} if self.metric.is_scorer else {}),
+            **own,
             "validation": validation,
             **{key: settings[key] for key in ("options", "search", "seed", "importance_repeats")},
             "gbmtune": version("gbmtune"),  # another release may grow other trees
@@ -148,29 +164,40 @@ class Problem:
         return f"{data['rows']:,} rows {validation}{test}{split}; {goal}"
 
 
-def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Problem:
+def load_problem(config: Config, rows: Any = None, test_rows: Any = None, supplied: Supplied | None = None) -> Problem:
     """`rows` and `test_rows` are tables in memory, in place of the config's files. All bad input is refused here."""
-    threads = thread_count(config.threads)
+    threads, supplied = thread_count(config.threads), supplied or Supplied()
+    valid = config.valid_data if supplied.valid_data is None else supplied.valid_data
+    own_folds = sum(each is not None for each in (supplied.folds, config.fold_column, valid))
+    if own_folds > 1:
+        raise InputError("Set the folds in one way only: by folds, fold_column or valid_data.")
+    if supplied.metric is None and ":" in (config.metric or ""):
+        raise InputError(f"A config never imports code, so pass --metric {config.metric} (metric= in Python) too.")
     source, stem, target = _source(config, rows)
     first, *others = config.extreme_options()
     roles = Roles(**{field.name: getattr(config, field.name) for field in fields(Roles)})
     roles = replace(roles, target=target, task=task_for(first.loss, config.task))
     name = checked_name(config.study) if config.study is not None else name_like(f"{stem}-{target}")
-    table = load_study_table(source, roles, config.read)
+    table = load_study_table(source, roles, config.read, config.fold_column, valid)
     data, roles, validation, test = table.dataset, table.roles, config.validation, None
 
     if (own_test := config.test_data if test_rows is None else test_rows) is not None:
         table, test = load_test_table(table, own_test, config.read)
-    elif validation.test_fraction:
-        data, test = map(data.take, holdout(data, roles, validation.test_fraction, config.seed))
+    elif fraction := _test_fraction(config, bool(own_folds)):
+        data, test = map(data.take, holdout(data, roles, fraction, config.seed))
+    splits = _own_splits(table, data, supplied.folds)
     if roles.group is None and not is_mostly_copies(data.groups):
         data, table = replace(data, groups=None), replace(table, dataset=replace(table.dataset, groups=None))
-    splits = make_folds(data, roles, fold_count(validation, len(data)), validation.holdout_fraction, config.seed)
+    splits = splits or make_folds(
+        data, roles, fold_count(validation, len(data)), validation.holdout_fraction, config.seed
+    )
     folds = [Fold(data.take(train), data.take(valid)) for train, valid in splits]
     with ThreadPoolExecutor(threads) as pool:  # now, so that a cluster's workers need not each do it
         list(pool.map(lambda fold: fold.binned(threads=max(1, threads // len(folds))), folds))
 
-    metric = check_options(folds[0], first, config.metric)
+    metric = check_options(folds[0], first, config.metric if supplied.metric is None else supplied.metric)
+    if config.threshold and data.target.positive is None:
+        raise InputError(f"A threshold needs two classes, but {target!r} has {len(data.target.labels) or 'none'}.")
     for fold, options in [*((fold, first) for fold in folds[1:]), *((folds[0], options) for options in others)]:
         check_options(fold, options, metric)
     if test:  # a test target that the loss cannot score must not wait until the search is over
@@ -180,7 +207,29 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None) -> Pro
         metric = check_options(folds[0], first, "mae")
     metric_options = {name: getattr(scoring, name) for name in ("loss", "quantile", "huber_delta", "tweedie_power")}
     objective = Objective(folds, metric, metric_options, config.importance_repeats, config.seed)
-    return Problem(config, name, rows is not None, test_rows is not None, table, data, test, objective)
+    return Problem(config, name, rows is not None, test_rows is not None, table, data, test, objective, supplied)
+
+
+def row_indexes(data: Dataset) -> Array:
+    """Where these rows are in the study's table."""
+    return np.arange(len(data)) if data.rows is None else data.rows
+
+
+def _test_fraction(config: Config, has_own_folds: bool) -> float:
+    asked = config.validation.test_fraction
+    return asked if asked is not None else 0 if has_own_folds else _TEST_FRACTION
+
+
+def _own_splits(table: StudyTable, data: Dataset, folds: Any) -> list[Split]:
+    """The user's folds, if any, among the rows of `data`."""
+    if folds is not None:
+        return own_splits(
+            folds,
+            data if table.roles.group else replace(data, groups=None),
+            table.positions[row_indexes(data)],
+            table.given_rows,
+        )
+    return [] if table.fold_codes is None else splits_by_code(table.fold_codes[row_indexes(data)])
 
 
 def with_test_data(config: Config) -> pl.DataFrame:

@@ -19,7 +19,8 @@ def recipe_to_dict(search: Search, blend: Mapping[int, float]) -> dict[str, Any]
         members.append({"trial": number, "weight": weight, "options": free})
     # What the study's table settled stays settled, whatever the next table looks like.
     config = problem.config.plain() | problem.identity["columns"] | {"metric": problem.metric.name}
-    return {"format": _FORMAT, "config": config, "from_memory": problem.from_memory, "members": members}
+    facts = {"from_memory": problem.from_memory, "own_folds": problem.has_own_folds}
+    return {"format": _FORMAT, "config": config, **facts, "members": members}
 
 
 def refit_config(stored: Mapping[str, Any], **settings: Any) -> tuple[Config, list[float]]:

@@ -21,6 +21,7 @@ from gbmtune.model.metrics import Metric
 from gbmtune.options import GBMOptions
 from gbmtune.tuning import policy
 from gbmtune.tuning.blend import FEW_ROWS, Blender
+from gbmtune.tuning.optuna_study import PrunerHistory
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial, TrialFit, TrialResult
 from gbmtune.tuning.strategies import strategies_for
@@ -73,6 +74,7 @@ class Search:
         self.trials = {trial.number: trial for trial in trials}
         self.fits = dict(fits or {})
         self.total = max(problem.config.trials, max(self.trials, default=-1) + 1)
+        self._pruner = problem.supplied.pruner and PrunerHistory(problem, problem.supplied.pruner)
         self._keep_candidates()
 
     def options(self, trial: Trial) -> GBMOptions:
@@ -146,11 +148,16 @@ class Search:
                     trial, told = self._with_gains(self.trials[earlier]), earlier + 1
                     for strategy in strategies:
                         strategy.tell(trial)
-                proposal = next(each for each in strategies if not each.done()).ask(number, self.trials.get(number))
+                if (strategy_left := next((each for each in strategies if not each.done()), None)) is None:
+                    self.total = max(number, max(self.trials) + 1)
+                    break
+                proposal = strategy_left.ask(number, self.trials.get(number))
                 if number not in self.trials:
                     plan = self._plan(number, proposal)
                     running[submit(plan)] = plan
                 number += 1
+            if not running:  # no strategy has more to propose
+                return
             ended, _ = wait(running, TICK_SECONDS, FIRST_COMPLETED)
             if not ended:
                 yield None
@@ -168,16 +175,18 @@ class Search:
         is_start = proposal.origin != "sampled"
         seen = [self.trials[earlier] for earlier in range(_seen(number, self.problem))]
         blend = None if is_start else self._starting_blend
+        may_prune = not is_start and any(trial.state == "complete" for trial in seen)  # one must be left to win
+        pruning = config.search.pruning if may_prune and not self._pruner else None
         return Plan(
             number,
             *proposal,
             self.problem.options(proposal.changes, proposal.origin),
             policy.work_limit(config.search.work_limit, self.problem.cells, is_start),
             _budget_limit(self.problem),
-            {}
-            if is_start
-            else policy.pruning_thresholds(seen, self.problem.metric, config.search.pruning, blend is not None),
+            policy.pruning_thresholds(seen, self.problem.metric, pruning, blend is not None),
             blend,
+            policy.leader_shifts(seen, self.problem.metric),
+            self._pruner.state(seen, number).prunes if self._pruner and may_prune else None,
         )
 
     def _add(self, result: TrialResult) -> None:

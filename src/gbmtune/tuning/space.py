@@ -1,6 +1,9 @@
 """The search space and the trials, in Optuna's terms."""
 
 import warnings
+from contextlib import suppress
+from threading import Lock
+from typing import Any, Self
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, of a progress bar that we never show
@@ -13,6 +16,7 @@ from gbmtune.options import GBMOptions
 from gbmtune.tuning.records import Trial
 
 _LEAST_FOR_IMPORTANCE = 4
+_VERBOSITY = Lock()
 
 
 def distributions(config: Config) -> dict[str, BaseDistribution]:
@@ -52,19 +56,33 @@ def _are_numbers(*values: object) -> bool:
     return all(isinstance(value, int | float) for value in values)
 
 
-def new_study() -> optuna.Study:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce the study
-    try:
-        return optuna.create_study()
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+class Study(optuna.Study):
+    """A study in memory that callbacks and samplers may stop. Optuna's own allows that only inside `optimize`."""
+
+    is_stopped = False
+
+    @classmethod
+    def new(cls, name: str = "search", maximize: bool = False, sampler: Any = None, pruner: Any = None) -> Self:
+        storage, ways = optuna.storages.InMemoryStorage(), optuna.study.StudyDirection
+        with _VERBOSITY:
+            verbosity = optuna.logging.get_verbosity()
+            optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce the study
+            try:
+                storage.create_new_study([ways.MAXIMIZE if maximize else ways.MINIMIZE], name)
+            finally:
+                optuna.logging.set_verbosity(verbosity)
+        return cls(name, storage, sampler, pruner)
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        with suppress(RuntimeError):  # not inside `optimize`
+            super().stop()
 
 
 def option_importances(trials: list[Trial], config: Config, metric: Metric) -> dict[str, float]:
     """How much each searched option mattered to the score, in shares of one. Empty when too few trials differ."""
     space = distributions(config)
-    study = new_study()
+    study = Study.new()
     for trial in trials:
         if trial.score is not None and (frozen := frozen_trial(trial, metric.loss(trial.score), config, space)):
             study.add_trial(frozen)

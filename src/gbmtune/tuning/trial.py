@@ -69,6 +69,8 @@ class Plan:
     budget_limit: float  # the same, as the time budget sets it
     thresholds: dict[int, PruningThreshold]  # by the number of folds done
     blend: Array | None = None  # the starting blend's out-of-fold raw scores, where the trial is to add to it
+    shifts: dict[int, float] = field(default_factory=dict)  # from a pruned trial's mean score to its estimated one
+    prunes: Callable[[list[float]], bool] | None = None  # the user's pruner, given the folds' scores
 
 
 def run_trial(objective: Objective, plan: Plan, threads: int, stop: Event) -> TrialResult:
@@ -121,14 +123,15 @@ def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event,
             break
         threshold = plan.thresholds.get(len(fits))
         is_behind = threshold and objective.metric.loss(fmean(fold_scores)) > threshold.most_loss
-        if threshold and is_behind and fmean(gains or [0]) < threshold.least_gain:
-            state, shift = "pruned", threshold.shift
+        is_hopeless = threshold and is_behind and fmean(gains or [0]) < threshold.least_gain
+        if is_hopeless or (plan.prunes and plan.prunes(fold_scores)):
+            state, shift = "pruned", plan.shifts.get(len(fits), 0.0)
             break
         fits.append(objective.fit(objective.folds[len(fits)], options, threads, check))
 
     rows, repeats = _rows_to_shuffle(objective, first), objective.importance_repeats
     known = objective.shuffled_values.setdefault(len(rows), {})
-    shuffled = column_importance(first.model, rows, repeats, objective.seed, threads, check, known)
+    shuffled = column_importance(first.model, rows, repeats, objective.seed, threads, check, known, objective.metric)
     details = TrialFit(first.model, shuffled, oof)
     trial = Trial(
         plan.number,

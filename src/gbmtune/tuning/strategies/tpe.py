@@ -7,14 +7,14 @@ import numpy as np
 from gbmtune.tuning.policy import sampler_value
 from gbmtune.tuning.problem import Problem
 from gbmtune.tuning.records import Trial
-from gbmtune.tuning.space import distributions, frozen_trial, new_study, optuna
+from gbmtune.tuning.space import Study, distributions, frozen_trial, optuna
 from gbmtune.tuning.strategies.base import Proposal, Strategy
 
 
 class TPE(Strategy):
     def __init__(self, problem: Problem) -> None:
         self._config, self._metric = problem.config, problem.metric
-        self._space, self._study = distributions(self._config), new_study()
+        self._space, self._study = distributions(self._config), Study.new()
         self._running: dict[int, optuna.Trial] = {}
 
     def ask(self, number: int, recorded: Trial | None) -> Proposal:
