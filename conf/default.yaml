@@ -49,6 +49,8 @@ search:
     grid_features: [0, 8]
     cross_features: [0, 24]
     network_share: [0.0, 0.4, 0.7, 1.0]
+    text_terms: [0, 32]   # these two only if the table has text
+    text_characters: [false, true]
   reward: blend           # a sampled trial is judged by what it adds to the starting points' blend; or by its score
   random_trials: 6        # the sampler draws at random until it has seen this many results
   lag: 8                  # a trial sees the trials at least this far before it, so this many can run at once

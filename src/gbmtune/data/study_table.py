@@ -125,6 +125,8 @@ def _fingerprint(table: dict[str, Values], roles: Roles, data: Dataset) -> str:
     for column in [*data.schema.inputs, *others]:
         digest.update(json.dumps([column.name, column.kind, column.levels, column.ranks]).encode())
         digest.update(_as_bytes(column.encode(table[column.name])[0]))  # a date's first part determines the others
+    for slots in data.schema.slots:  # they hold a checksum of each row's text
+        digest.update(_as_bytes(data.column(slots.features[0])))
     return digest.hexdigest()[:16]
 
 

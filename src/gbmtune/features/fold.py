@@ -16,6 +16,8 @@ from gbmtune.features.families.categories import learn_lookups
 from gbmtune.features.families.network import NETWORKS
 from gbmtune.features.map import FeatureMap
 from gbmtune.features.pilot import TrainingRows
+from gbmtune.features.term_scores import hidden_features as hidden_terms
+from gbmtune.features.term_scores import with_term_scores
 from gbmtune.options import GBMOptions
 
 _MOST_BINNED_BYTES, _FEWEST_BINNED = 2**26, 3  # sets of bins are kept up to this size, and so many whatever their size
@@ -35,7 +37,7 @@ class Fold:
     """
 
     def __init__(self, train: Dataset, valid: Dataset | None = None) -> None:
-        self.train, self.valid = train, valid
+        self.train, self.valid = with_term_scores(train, valid)
         self._cache: dict[Any, Any] = {}
         self._locks: dict[Any, Lock] = {}
 
@@ -51,7 +53,7 @@ class Fold:
     ) -> tuple[FeatureMap, BinnedData]:
         """The features that the options ask for."""
         counts = tuple((OPTIONAL[name], count) for name in OPTIONAL if (count := getattr(options, name, 0)))
-        hidden = hidden_features(self.train.schema, options)
+        hidden = hidden_features(self.train.schema, options) | hidden_terms(self.train.schema, options)
 
         def make() -> tuple[FeatureMap, BinnedData]:
             learned = [

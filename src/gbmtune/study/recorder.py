@@ -180,7 +180,9 @@ class Recorder:
         if self._active_run:
             self._study.link_to(self._active_run)
         if not is_refit:
-            self._study.save_view(problem.metric.loss(0) < problem.metric.loss(1), distributions(problem.config))
+            self._study.save_view(
+                problem.metric.loss(0) < problem.metric.loss(1), distributions(problem.config, problem.idle_options)
+            )
         versions = {f"version.{name}": version(name) for name in _LIBRARIES}
         versions["version.python"] = platform.python_version()
         schema = problem.dataset.schema

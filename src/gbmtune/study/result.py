@@ -66,7 +66,8 @@ class TuneResult:
     @cached_property
     def optuna_study(self) -> Study:
         """The trials, for Optuna's plots and analysis. Changing it changes no record."""
-        return optuna_study(self.study, self.config, self.maximize, self.records)
+        idle = tuple(name for name in self.config.search.space if name not in self.searched)
+        return optuna_study(self.study, self.config, idle, self.maximize, self.records)
 
     @property
     def model_uri(self) -> str:
@@ -173,14 +174,16 @@ class TuneResult:
 
 def make_result(search: Search, final: FinalModel) -> TuneResult:
     problem, best, trials = search.problem, search.candidates[0], [trial for _, trial in sorted(search.trials.items())]
-    searched, rows = list(distributions(problem.config)), []
+    searched, rows = list(distributions(problem.config, problem.idle_options)), []
     for trial in trials:
         options = asdict(problem.options(trial.changes, trial.origin))
         facts = {"number": trial.number, "origin": trial.origin, "state": trial.state, "score": trial.score}
         gain = fmean(trial.fold_gains) if trial.fold_gains else None
         rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work, "gain": gain})
     scored_rows = len(problem.dataset if final.refitted else problem.folds[0].train)
-    outcome = final.scored.outcome(search.blended(final.blend), problem.held_out.y, problem.held_out.weights)
+    outcome = final.scored.outcome(
+        search.blended(final.blend), problem.held_out.y, problem.held_out.weights, problem.held_out.scales
+    )
     return TuneResult(
         study=problem.name,
         model=final.model,
@@ -190,7 +193,7 @@ def make_result(search: Search, final: FinalModel) -> TuneResult:
         test_rows=len(problem.test or ()),
         options=search.fitted_options(best),
         searched=searched,
-        option_importance=option_importances(trials, problem.config, problem.metric),
+        option_importance=option_importances(trials, problem.config, problem.metric, problem.idle_options),
         best_trial=best,
         importance=search.fits[best.number].importance.table(),
         blend=final.blend,
@@ -237,7 +240,7 @@ def _threshold_advice(problem: Problem, model: Model, outcome: Outcome) -> str:
     test = problem.test
     if (positive := model.target.positive) is None:
         return ""
-    judged = model.outcome(model.raw_scores(test.matrix), test.y, None) if test else outcome
+    judged = model.outcome(model.raw_scores(test.scored_by(model.schema).matrix), test.y, None) if test else outcome
     if (judged.decisions == positive).any():
         return ""
     outcome = replace(outcome, threshold=best_threshold(outcome, METRICS["f1"]))

@@ -65,9 +65,9 @@ def tune(
         indexes = tuple(filter(None, (given.weight, given.group, given.time)))  # each may name a pandas index
         data, target = with_target(data, target, given.read, indexes)
         if isinstance(test_data, tuple):
-            test_data, _ = with_target(test_data[0], test_data[1], given.read, indexes, target)
+            test_data, _ = with_target(test_data[0], test_data[1], given.read, (*indexes, *data.columns), target)
         if isinstance(valid_data, tuple):
-            valid_data, _ = with_target(valid_data[0], valid_data[1], given.read, indexes, target)
+            valid_data, _ = with_target(valid_data[0], valid_data[1], given.read, (*indexes, *data.columns), target)
     (path, rows), (test_path, test_rows) = path_or_rows(data), path_or_rows(test_data)
     valid_path, valid_rows = path_or_rows(valid_data)
     loaded = Config.load(config, data=path, test_data=test_path, valid_data=valid_path, target=target, **settings)

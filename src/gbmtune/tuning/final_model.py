@@ -77,7 +77,7 @@ def make_final_model(search: Search, threads: int, seconds_left: float = math.in
             baselines[UNTUNED] = scored if list(blend) == [trial.number] else start({trial.number: 1.0}, fold)
         model = wait_for(scored)
         scoring = model.options.updated(model.metric_options)
-        baselines[CONSTANT] = pool.submit(constant_model, trained_on, scoring, problem.metric)
+        baselines[CONSTANT] = pool.submit(constant_model, fold.train, scoring, problem.metric)
         scores = pool.submit(score_model, model, test, problem.metric)
         others = {name: wait_for(future) for name, future in baselines.items()}
         verdict = pool.submit(compare, model, others, test, problem.config.seed, problem.metric)

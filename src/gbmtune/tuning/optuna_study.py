@@ -23,9 +23,10 @@ def running_means(fold_scores: Sequence[float]) -> dict[int, float]:
     return {done: fmean(fold_scores[:done]) for done in range(1, len(fold_scores) + 1)}
 
 
-def optuna_study(name: str, config: Config, maximize: bool, trials: Iterable[Trial] = ()) -> Study:
+def optuna_study(name: str, config: Config, idle: tuple[str, ...], maximize: bool, trials: Iterable[Trial]) -> Study:
     """Optuna numbers trials by their place, so one that a stopped search never finished appears as failed."""
-    study, by_number, space = Study.new(name, maximize), {trial.number: trial for trial in trials}, _whole_space(config)
+    study, by_number = Study.new(name, maximize), {trial.number: trial for trial in trials}
+    space = _whole_space(config, idle)
     for number in range(max(by_number, default=-1) + 1):
         found = by_number.get(number)
         study.add_trial(_frozen(found, config, space) if found else create_trial(state=TrialState.FAIL))
@@ -37,8 +38,8 @@ class Callbacks:
 
     def __init__(self, problem: Problem, earlier: Iterable[int]) -> None:
         self._config, self._callbacks, self._earlier = problem.config, problem.supplied.callbacks, set(earlier)
-        self._study, self._space = Study.new(problem.name, problem.metric.maximize), _whole_space(problem.config)
-        self._next = 0
+        self._study, self._next = Study.new(problem.name, problem.metric.maximize), 0
+        self._space = _whole_space(problem.config, problem.idle_options)
 
     def catch_up(self, trials: Mapping[int, Trial]) -> bool:
         """Whether a callback has stopped the study."""
@@ -92,9 +93,10 @@ def _report(trial: optuna.Trial, fold_scores: Sequence[float]) -> bool:
     return should_prune
 
 
-def _whole_space(config: Config) -> dict[str, BaseDistribution]:
+def _whole_space(config: Config, idle: tuple[str, ...]) -> dict[str, BaseDistribution]:
     """The search space, widened to hold the starting points."""
-    space, starts = distributions(config), [config.trial_options(changes, origin) for origin, changes in config.starts]
+    space = distributions(config, idle)
+    starts = [config.trial_options(changes, origin) for origin, changes in config.starts]
     for name, given in space.items():
         values: list[Any] = [getattr(options, name) for options in starts]
         if isinstance(given, CategoricalDistribution):

@@ -94,8 +94,13 @@ class Problem:
     @cached_property
     def held_out(self) -> Dataset:
         """The rows of the out-of-fold scores, in their order."""
-        rows: list[Any] = [fold.valid.rows for fold in self.folds if fold.valid]
-        return self.table.dataset.take(np.concatenate(rows))
+        return self.table.dataset.take_parts([fold.valid for fold in self.folds if fold.valid])
+
+    @property
+    def idle_options(self) -> tuple[str, ...]:
+        """Those that change nothing on this table, and so are not searched."""
+        has_text = any(column.kind == "text" for column in self.dataset.schema.scored)
+        return () if has_text else ("text_terms", "text_characters")
 
     @cached_property
     def fold_rows(self) -> float:
@@ -191,8 +196,8 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None, suppli
     splits = splits or make_folds(
         data, roles, fold_count(validation, len(data)), validation.holdout_fraction, config.seed
     )
-    folds = [Fold(data.take(train), data.take(valid)) for train, valid in splits]
     with ThreadPoolExecutor(threads) as pool:  # now, so that a cluster's workers need not each do it
+        folds = list(pool.map(lambda split: Fold(*map(data.take, split)), splits))
         list(pool.map(lambda fold: fold.binned(threads=max(1, threads // len(folds))), folds))
 
     metric = check_options(folds[0], first, config.metric if supplied.metric is None else supplied.metric)

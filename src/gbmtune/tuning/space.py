@@ -19,11 +19,11 @@ _LEAST_FOR_IMPORTANCE = 4
 _VERBOSITY = Lock()
 
 
-def distributions(config: Config) -> dict[str, BaseDistribution]:
+def distributions(config: Config, idle: tuple[str, ...] = ()) -> dict[str, BaseDistribution]:
     """The search space as Optuna's distributions. An option that the user has fixed is not searched."""
     found: dict[str, BaseDistribution] = {}
     for name, values in config.search.space.items():
-        if name in config.options:
+        if name in config.options or name in idle:
             continue
         if not isinstance(values, Range):
             found[name] = CategoricalDistribution(values)
@@ -79,10 +79,11 @@ class Study(optuna.Study):
             super().stop()
 
 
-def option_importances(trials: list[Trial], config: Config, metric: Metric) -> dict[str, float]:
+def option_importances(
+    trials: list[Trial], config: Config, metric: Metric, idle: tuple[str, ...] = ()
+) -> dict[str, float]:
     """How much each searched option mattered to the score, in shares of one. Empty when too few trials differ."""
-    space = distributions(config)
-    study = Study.new()
+    space, study = distributions(config, idle), Study.new()
     for trial in trials:
         if trial.score is not None and (frozen := frozen_trial(trial, metric.loss(trial.score), config, space)):
             study.add_trial(frozen)

@@ -41,7 +41,7 @@ class Verdict:
 
 def _outcome(model: Model, data: Dataset) -> Outcome:
     model.loss.check(data.y, training=False)
-    return model.outcome(model.raw_scores(data.matrix), data.y, data.weights)
+    return model.outcome(model.raw_scores(data.scored_by(model.schema).matrix), data.y, data.weights)
 
 
 def score_model(model: Model, dataset: Dataset, metric: Metric | None = None) -> dict[str, float]:

@@ -10,7 +10,7 @@ from gbmtune.tuning.strategies.base import Proposal, Strategy
 
 class OwnSampler(Strategy):
     def __init__(self, problem: Problem) -> None:
-        self._config, self._space = problem.config, distributions(problem.config)
+        self._config, self._space = problem.config, distributions(problem.config, problem.idle_options)
         self._study = Study.new(problem.name, problem.metric.maximize, problem.supplied.sampler)
         self._running: dict[int, optuna.Trial] = {}
 

@@ -14,7 +14,7 @@ from gbmtune.tuning.strategies.base import Proposal, Strategy
 class TPE(Strategy):
     def __init__(self, problem: Problem) -> None:
         self._config, self._metric = problem.config, problem.metric
-        self._space, self._study = distributions(self._config), Study.new()
+        self._space, self._study = distributions(self._config, problem.idle_options), Study.new()
         self._running: dict[int, optuna.Trial] = {}
 
     def ask(self, number: int, recorded: Trial | None) -> Proposal:
