@@ -165,6 +165,4 @@ def main(
         print(f"{system}: {ratio:.3f} of naive in geometric mean, a mean MASE of {mean:.3f}, in {seconds:.0f} s")
     if len(ours := table[table["system"] == "ours"]):
         pooled = np.average(ours["coverage"], weights=ours["rows"])
-        print(
-            f"Intervals cover {pooled:.1%} of all forecasts, and {ours['coverage'].mean():.1%} in the mean table."
-        )
+        print(f"Intervals cover {pooled:.1%} of all forecasts, and {ours['coverage'].mean():.1%} in the mean table.")

@@ -134,10 +134,15 @@ def test_a_workbooks_day_counts_and_durations(workbook):
         ("cp1253", "Αθήνα,Θεσσαλονίκη,Πάτρα,Ηράκλειο,Λάρισα,Βόλος"),
         ("cp1255", "ירושלים,תל אביב,חיפה,באר שבע,ראשון לציון,נתניה"),
         ("big5", "臺北市,高雄市,臺中市,新竹縣,花蓮縣,桃園國際機場"),
+        ("cp1252", "in £,in $"),
+        ("cp1252", "Tromsø,Oslo"),
+        ("cp1252", "it’s,“fine”"),
+        ("cp866", "Москва,Казань,Новосибирск"),
+        ("cp850", "São Paulo,Málaga,Genève,Besançon"),
         ("cp1252", "Zürich,Besançon,Málaga,São Paulo,Genève,Köln"),
     ],
 )
-def test_windows_code_pages(save, encoding, words):
+def test_code_pages(save, encoding, words):
     cells = words.split(",") * 10
     text = "n,town\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells))
     assert read_table(save(text.encode(encoding)))["town"].to_list() == cells

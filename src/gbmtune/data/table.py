@@ -87,6 +87,8 @@ def _typed(text: pl.Series, reading: ReadState) -> pl.Series:
         return parsed
     if column.kind == "date":
         return parsed.cast(pl.Date) if (parsed == parsed.dt.truncate("1d")).all() else parsed
+    if column.kind == "text":
+        return parsed
     spellings = as_coded(detected if column.kind == "category" else text).spellings
     if column.kind == "boolean" and is_true_false(spellings):
         return parsed  # yes and no stay words: they may be labels, which must come back as written

@@ -13,6 +13,7 @@ from gbmtune.errors import InputError
 
 BLOCK_BYTES = 4 << 20
 _SAMPLE_BYTES = 400_000
+_FEW_LETTERS, _CLEAR_LEAD = 3, 0.015
 
 
 class TableFile(NamedTuple):
@@ -61,12 +62,15 @@ def _encoding_of(block: bytes) -> str:
 
     # Only the cells that tell encodings apart, since the numbers around them drown the signal. UTF-16 has zero bytes.
     start = len(re.match(rb"[\0-\x7f]*", block)[0])  # type: ignore[index]
-    cells = (
-        cell for cell in re.split(rb"[\t\n\r,;]", block[max(start - 100, 0) :][:_SAMPLE_BYTES]) if not cell.isascii()
-    )
-    sample = block if b"\0" in block[:1000] else b" ".join(cells)
-    era = chardet.EncodingEra.MODERN_WEB  # among DOS and Mac code pages too, a Windows euro sign is taken for a letter
-    return chardet.detect(sample, encoding_era=era, prefer_superset=True, compat_names=False)["encoding"] or "utf-8"
+    cells = dict.fromkeys(re.split(rb"[\t\n\r,;]", block[max(start - 100, 0) :][:_SAMPLE_BYTES]))
+    sample = block if b"\0" in block[:1000] else b" ".join(cell for cell in cells if not cell.isascii())
+    found = chardet.detect_all(sample, ignore_threshold=True, prefer_superset=True, compat_names=False)
+    best, western = found[0], max((each["confidence"] for each in found if each["encoding"] == "cp1252"), default=0)
+    if str(best["encoding"]).startswith("utf") or "\ufffd" in sample.decode("cp1252", "replace"):
+        return best["encoding"] or "utf-8"
+    # A pound sign or one accented letter fits dozens of code pages, of which Windows' western one is far the commonest.
+    is_clear = len(set(sample) - set(range(128))) > _FEW_LETTERS and best["confidence"] > western + _CLEAR_LEAD
+    return (is_clear and best["encoding"]) or "cp1252"
 
 
 def _with_plain_line_ends(block: bytes) -> bytes:
