@@ -12,13 +12,14 @@ from typing import Annotated, NoReturn
 import typer
 
 import gbmtune
+from gbmtune.cli.models import evaluate, save
 from gbmtune.cli.predict import predict
 from gbmtune.cli.studies import promote, refit, studies, ui
 from gbmtune.cli.tune import tune
 from gbmtune.errors import GbmtuneError
 from gbmtune.formatting import printable
 
-COMMANDS = tune, ui, predict, refit, studies, promote
+COMMANDS = tune, ui, predict, evaluate, save, refit, studies, promote
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
@@ -36,8 +37,8 @@ class Distributions:
                 count[-1] = (1 - usual.known) * values.shape[1]
         return cls(deciles, counts)
 
-    def shifts(self, data: Dataset) -> tuple[Array, Array]:
-        """Each input's population stability index, and whether that is both large and beyond chance, by a G-test."""
+    def shifts(self, data: Dataset) -> pl.DataFrame:
+        """For each input, its population stability index. It has `drifted` if that is large, and passes a G-test."""
         from scipy.special import chdtrc, xlogy  # predicting does not need SciPy
 
         counts = np.array([self.counts, _histograms(_sampled_inputs(data, _NEW_ROWS), self.deciles)])
@@ -47,7 +48,9 @@ class Distributions:
         psi = ((new - old) * np.log(new / old)).sum(axis=1)
         statistic = 2 * xlogy(counts, counts / (rows * pooled)).sum(axis=(0, 2))
         chance = chdtrc(np.count_nonzero(counts.sum(axis=0), axis=1) - 1, statistic)
-        return psi, (psi > _LEAST_PSI) & (chance * len(psi) < _FALSE_ALARMS)
+        drifted = (psi > _LEAST_PSI) & (chance * len(psi) < _FALSE_ALARMS)
+        before, missing = (counts / rows)[:, :, -1]
+        return pl.DataFrame({"psi": psi, "missing": missing, "missing_before": before, "drifted": drifted})
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], inputs: int) -> "Distributions":

@@ -5,13 +5,14 @@ from dataclasses import fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d, validate_data
 
 from gbmtune.arrays import Array
 from gbmtune.data.roles import Task
-from gbmtune.errors import unknown_option
+from gbmtune.errors import InputError, unknown_option
 from gbmtune.model.training import train
 from gbmtune.options import GBMOptions
 
@@ -36,6 +37,18 @@ def _constructor(defaults: dict[str, Any]) -> Any:
 
 class _GBM(BaseEstimator):
     _task: ClassVar[Task]
+    _defaults: ClassVar[dict[str, Any]]
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """A subclass that passes our keywords on as **kwargs has them too, so that clones keep them."""
+        passes_on = inspect.getfullargspec(cls.__init__).varkw
+        return sorted({*super()._get_param_names(), *(cls._defaults if passes_on else ())})
+
+    @property
+    def feature_importances_(self) -> Array:
+        check_is_fitted(self)
+        return self.model_.feature_importances_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -52,7 +65,7 @@ class _GBM(BaseEstimator):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         y = self._targets(column_or_1d(y, warn=True))
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, np.empty((len(X), 0)))
-        valid = (self._rows(eval_set[0]), column_or_1d(eval_set[1]), *eval_set[2:]) if eval_set else None
+        valid = (self._rows(eval_set[0]), self._targets(column_or_1d(eval_set[1])), *eval_set[2:]) if eval_set else None
         self.model_ = train(X, y, valid=valid, weight=weights, task=self._task, **self._settings(y))
         self.history_ = self.model_.history
         return self
@@ -70,10 +83,14 @@ class _GBM(BaseEstimator):
         return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
 
     def _targets(self, y: Array) -> Array:
+        """`train` would leave such rows out, where scikit-learn's users expect an error."""
+        if missing := np.count_nonzero(pd.isna(y)):
+            raise InputError(f"Input y contains NaN or None: {missing:,} of the {len(y):,} rows have no target.")
         return y
 
     def _settings(self, y: Array) -> dict[str, Any]:
-        return self.get_params()
+        """Not `get_params`, which has a subclass's own keywords, and lacks those that it has fixed."""
+        return {name: getattr(self, name, default) for name, default in self._defaults.items()}
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -84,26 +101,28 @@ class GBMRegressor(RegressorMixin, _GBM):
     """Boosted trees for a number. The keywords are the fields of GBMOptions, `metric` and `threads`."""
 
     _task = "regression"
-    __init__ = _constructor({name: value for name, value in _DEFAULTS.items() if name != "class_weight"})
+    _defaults = {name: value for name, value in _DEFAULTS.items() if name != "class_weight"}  # noqa: RUF012
+    __init__ = _constructor(_defaults)
 
 
 class GBMClassifier(ClassifierMixin, _GBM):
     """Boosted trees for classes. The keywords are the fields of GBMOptions, `metric`, `positive` and `threads`."""
 
     _task = "classification"
-    __init__ = _constructor(_DEFAULTS | {"positive": None})
+    _defaults = _DEFAULTS | {"positive": None}
+    __init__ = _constructor(_defaults)
 
     @property
     def classes_(self) -> Array | None:
         return self.model_.classes
 
     def _targets(self, y: Array) -> Array:
-        check_classification_targets(y)
+        check_classification_targets(super()._targets(y))
         return y
 
     def _settings(self, y: Array) -> dict[str, Any]:
         """Of two classes the second is the positive one, as in all of scikit-learn, and so in every fold."""
-        settings = self.get_params()
+        settings = super()._settings(y)
         if settings["positive"] is None and len(labels := np.unique(y).tolist()) == 2:
             settings["positive"] = labels[1]
         return settings

@@ -32,6 +32,18 @@ class Member:
         groups = [*self.features.inputs, *(each.inputs for each in (self.network, self.anchor) if each)]
         return sorted({index for inputs in groups for index in inputs})
 
+    def gain_shares(self, count: int) -> Array:
+        """For each of the schema's features, its share of the gain. A derived feature's inputs share alike."""
+        inputs, shares = self.features.inputs, np.zeros(count)
+        gains = self.forest.gains(len(inputs))
+        for source in np.flatnonzero(gains):
+            shares[list(inputs[source])] += gains[source] / len(inputs[source])
+        shares /= shares.sum() or 1
+        if self.network:  # the trees only fit what it leaves
+            shares *= 1 - self.options.network_share
+            shares[list(self.network.inputs)] += self.options.network_share * self.network.gain_shares
+        return shares
+
     def pruned(self) -> "Member":
         """Without the features that the forest does not read. An array that needs no derived ones is not copied."""
         if not self.features.derived:

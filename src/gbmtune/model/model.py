@@ -12,26 +12,31 @@ import numpy as np
 import polars as pl
 
 from gbmtune.arrays import Array
+from gbmtune.data.dataset import dataset_for
 from gbmtune.data.distributions import Distributions
 from gbmtune.data.io.write import hstack_unique, replacing
+from gbmtune.data.read_options import ReadOptions
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
 from gbmtune.engine.boosting import FitHistory
 from gbmtune.engine.losses import Loss, loss_for
 from gbmtune.engine.threads import over_ranges, thread_count
 from gbmtune.errors import InputError, ModelFileError
+from gbmtune.model.evaluation import Evaluation, drifted_columns
 from gbmtune.model.file import pack, unpack
+from gbmtune.model.fitted import FittedEstimator
 from gbmtune.model.intervals import Intervals
 from gbmtune.model.member import Member, member_scores
-from gbmtune.model.metrics import Outcome, predicted_classes
-from gbmtune.model.shapley import explain_members
+from gbmtune.model.metrics import Outcome, predicted_classes, usual_scores
+from gbmtune.model.scorers import stored_metric
+from gbmtune.model.shapley import columns_of_features, explain_members
 from gbmtune.options import GBMOptions
 
 _BLOCK_ROWS = 8192  # derived features are computed for so many rows at a time, which stay in the cache
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(FittedEstimator):
     """A weighted average of its members. `options` and `history` are those of the first member."""
 
     schema: Schema
@@ -143,6 +148,28 @@ class Model:
         """The values [outputs, the schema's columns, rows] and the base [outputs], for encoded rows."""
         values, base = explain_members(self.members, self.schema, self.average, matrix, thread_count(threads))
         return self._sign * values + 0.0, self._sign * base  # adding 0 keeps an unused column from showing -0.0
+
+    def evaluate(
+        self, rows: Any, y: Any = None, *, weight: Any = None, threads: int | None = None, **read_options: Any
+    ) -> Evaluation:
+        """The scores on newly labelled rows, beside the test scores, and the columns that have drifted.
+
+        The rows hold the target column, unless `y` gives its values. `weight` names a column, or holds the values.
+        """
+        name, weights = (weight, None) if isinstance(weight, str) else (None, weight)
+        data = dataset_for(self.schema, self.target, rows, name, y, weights, ReadOptions(**read_options))
+        self.scoring_loss.check(data.y, training=False)
+        outcome = self.outcome(self.raw_scores(data.matrix, threads), data.y, data.weights)
+        scores = usual_scores(outcome, stored_metric(self.metric, self.scoring_loss, data))
+        drift = drifted_columns(self.distributions, data, self.feature_importances_) if self.distributions else None
+        return Evaluation(len(data), scores, self.test_scores, self.scores, drift)
+
+    @cached_property
+    def feature_importances_(self) -> Array:
+        """Each column's share of what the splits gained in training, with the features that are derived from it."""
+        shares = sum(member.weight * member.gain_shares(len(self.schema.features)) for member in self.members)
+        by_column = np.bincount(columns_of_features(self.schema), shares, len(self.schema.columns))
+        return by_column / (by_column.sum() or 1)
 
     def raw_scores(self, matrix: Array, threads: int | None = 1) -> Array:
         """Raw scores [outputs, rows] of rows that the schema has encoded."""

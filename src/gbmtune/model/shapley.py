@@ -30,10 +30,9 @@ def explain_members(
 
     Unless `average` is a weighted sum, every member must have a background.
     """
-    place = {name: at for at, name in enumerate(schema.credited)}
-    column_of = np.array([place[feature.column] for feature in schema.features], np.intp)
+    column_of = columns_of_features(schema)
     base = np.zeros(len(members[0].forest.start))
-    values = np.zeros((len(base), len(place), len(matrix)))
+    values = np.zeros((len(base), len(schema.credited), len(matrix)))
     for member in (member for member in members if member.background is None):
         by_feature, member_base = shapley_values(member.forest, member.features.apply(matrix), threads)
         base += member.weight * member_base
@@ -44,6 +43,12 @@ def explain_members(
     if black_boxes := [member for member in members if member.background is not None]:
         base += _add_sampled(black_boxes, average, column_of, matrix, values, threads)
     return values, base
+
+
+def columns_of_features(schema: Schema) -> Array:
+    """For each feature, the position of its column among those that are credited."""
+    place = {name: at for at, name in enumerate(schema.credited)}
+    return np.array([place[feature.column] for feature in schema.features], np.intp)
 
 
 def permutations_for(columns: int, background_rows: int) -> int:

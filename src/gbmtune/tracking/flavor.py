@@ -16,7 +16,7 @@ from gbmtune.data.columns import Column
 from gbmtune.errors import InputError
 from gbmtune.model.model import Model, load_model
 from gbmtune.model.predictions import prediction_names, predictions
-from gbmtune.tracking.internals import skip_signature_checks
+from gbmtune.tracking import pyfunc_hooks
 
 
 class _Served:
@@ -39,7 +39,7 @@ class _Served:
 
 def _load_pyfunc(path: str) -> _Served:
     """Every stored model names this function and this module, so both must stay."""
-    skip_signature_checks()
+    pyfunc_hooks.install()
     return _Served(load_model(path))
 
 

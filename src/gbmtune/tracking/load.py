@@ -7,6 +7,7 @@ import re
 import sqlite3
 import warnings
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,19 @@ from gbmtune.tracking.store import Store
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which of a study's models was loaded: a registered version, or else a trial's."""
+
+    study: str
+    version: int | None = None
+    trial: int | None = None
+    trial_run_id: str | None = None
+
+    def __str__(self) -> str:
+        return f"{f'Trial {self.trial}' if self.version is None else f'Version {self.version}'} of {self.study!r}"
 
 
 def load_best(
@@ -36,7 +50,7 @@ def load_best(
 
 def load_described(
     study: str | None, alias: str, trial: int | None, version: int | str | None = None
-) -> tuple[Model, str]:
+) -> tuple[Model, Origin]:
     """The model, and which one it is. The usual case is answered without MLflow, whose import takes over a second."""
     if (alias != tags.BEST) + (trial is not None) + (version is not None) > 1:
         raise InputError("Choose the model by one of alias, trial and version, not by several.")
@@ -50,7 +64,7 @@ def load_described(
                 for old, new in store.moves().items():
                     location = location.replace(f"{old}/", f"{new}/")
                 if folder := internals.local_path(location):
-                    return load_model(folder / tags.MODEL_FILE), f"Version {number} of {name!r}"
+                    return load_model(folder / tags.MODEL_FILE), Origin(name, int(number))
     return fetch_model(store, study, which, trial)
 
 
@@ -60,17 +74,18 @@ def version_number(version: int | str) -> int:
     return int(str(version).removeprefix("v"))
 
 
-def fetch_model(store: Store, study: str | None, which: str | int, trial: int | None) -> tuple[Model, str]:
+def fetch_model(store: Store, study: str | None, which: str | int, trial: int | None) -> tuple[Model, Origin]:
     """As `load_described`, through MLflow."""
     with store.open(read_only=True) as client:
         study = study or latest_study(client, store)
         if trial is None and (version := registered_version(client, study, which)):
-            location, what = str(version.source), f"Version {version.version} of {study!r}"
+            location, what = str(version.source), Origin(study, int(version.version))
         elif isinstance(which, int):
             raise no_such_version(client, store, study, which)
         else:
             run = _trial_run(client, store, study, which, trial)
-            location, what = model_location(client, run), f"Trial {run.data.tags[tags.NUMBER]} of {study!r}"
+            location = model_location(client, run)
+            what = Origin(study, trial=int(run.data.tags[tags.NUMBER]), trial_run_id=run.info.run_id)
             if trial is None and which != tags.SO_FAR:
                 warnings.warn(f"{what} is the best so far; the study has not finished.", stacklevel=4)
         try:

@@ -7,9 +7,8 @@ import hashlib
 import io
 import platform
 import zipfile
-from contextlib import suppress
 from functools import cache
-from importlib.metadata import PackageNotFoundError, requires, version
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,12 @@ import mlflow.pyfunc as pyfunc
 import polars as pl
 import yaml
 from mlflow.models import Model as MlflowModel
-from packaging.requirements import Requirement
 
 from gbmtune.model.model import Model
 from gbmtune.tracking import flavor, tags
+
+# All that predicting imports. polars needs pyarrow for pandas' text, and mlflow-skinny is MLflow's loader and server.
+_PREDICTING = ("joblib", "mlflow-skinny", "numba", "numpy", "pandas", "polars", "psutil", "pyarrow", "pydantic")
 
 # The copy goes last on the path, so an installed gbmtune wins: it opens every earlier model, and is already compiled.
 _LOADER_SOURCE = """import pathlib, sys
@@ -52,13 +53,8 @@ def write_folder(folder: Path, model: Model, model_id: str, run_id: str, rows: p
 
 @cache
 def _requirements() -> str:
-    """gbmtune's own requirements, each pinned to the version that is installed."""
-    lines = []
-    for declared in map(Requirement, requires("gbmtune") or []):
-        if declared.marker is None or declared.marker.evaluate():
-            with suppress(PackageNotFoundError):  # what the model was trained without, it can do without
-                lines.append(f"{declared.name}=={version(declared.name)}\n")
-    return "".join(lines)
+    """Pinned to the versions that are installed."""
+    return "".join(f"{name}=={version(name)}\n" for name in _PREDICTING)
 
 
 def _write_environment(folder: Path) -> dict[str, Any]:

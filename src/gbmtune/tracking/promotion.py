@@ -1,5 +1,6 @@
 """Which version of a study's model has the alias `best`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,11 +35,13 @@ class _Entry:
 
     @property
     def test_scores(self) -> dict[str, float]:
-        # Before 0.3.0 only the run held them.
-        found = (self.run.data.metrics if self.version.tags.get(tags.SCORED_ON) == "test" else {}) | self.version.tags
-        return {
-            name: float(found[tags.TEST + name]) for name in (*METRICS, self.model.metric) if tags.TEST + name in found
-        }
+        return recorded_test_scores(self.version, self.run, (*METRICS, self.model.metric))
+
+
+def recorded_test_scores(version: ModelVersion, run: Run, names: Iterable[str]) -> dict[str, float]:
+    # Before 0.3.0 only the run held them.
+    found = (run.data.metrics if version.tags.get(tags.SCORED_ON) == "test" else {}) | version.tags
+    return {name: float(found[tags.TEST + name]) for name in names if tags.TEST + name in found}
 
 
 def promote(study: str | None = None, version: int | str | None = None) -> str:

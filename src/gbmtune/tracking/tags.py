@@ -19,6 +19,8 @@ STATE = "state"  # on trial runs: complete, pruned or failed
 GROUP = "gbmtune.group"  # on a parent run and its trials alike: its KEY, so that one filter finds them all
 DESCRIPTION = "mlflow.note.content"  # on runs and experiments: Markdown that MLflow's UI shows
 
+EVALUATED = "gbmtune.evaluated"  # on the runs of `gbmtune evaluate`: the study whose model was scored
+
 FINISHED = "gbmtune.finished"  # on registered models: when the study last finished, in seconds since the epoch
 SCORED_ON = "scored"  # on model versions: on the "test" rows, on "validation" rows, or "no"
 SCORED_VERSION = "scored_version"  # on model versions that learned from the test rows: the one that those rows scored

@@ -23,6 +23,7 @@ NETWORKS = 4
 _FEWEST_ROWS = 100
 _MOST_INPUTS, _MOST_KNOTS, _TOKENS = 64, 48, 1200  # the inputs share the tokens, which bounds the model's size
 CATEGORY_WEIGHT = 1.5
+_GAIN_POWER = 0.25  # an input's amount is this power of its gain
 _ROW_WORK = 1000  # for one row of one step, in the engine's unit
 
 
@@ -62,7 +63,7 @@ class Network(DerivedFeature):
         splits = list(_splits(rows, count))
         if not encodings or not splits or len(data) < _FEWEST_ROWS:
             return []
-        amounts = gains[list(encodings)] ** 0.25
+        amounts = gains[list(encodings)] ** _GAIN_POWER
         amounts /= np.sqrt(np.mean(amounts**2))
         y, scale, prior = _targets(rows)
         knots, tables = map(list, zip(*encodings.values(), strict=True))
@@ -98,6 +99,12 @@ class Network(DerivedFeature):
 
     def describe(self, names: list[str]) -> str:
         return f"a small neural network over {len(set(names))} columns, as the trees' starting score"
+
+    @property
+    def gain_shares(self) -> Array:
+        """How the pilot's gain was divided among the inputs."""
+        gains = self.amounts ** (1 / _GAIN_POWER)
+        return gains / gains.sum()
 
     def with_class_weights(self, factors: Array) -> "Network":
         """Weighing a class multiplies its odds."""

@@ -1,0 +1,67 @@
+"""What scikit-learn asks of a fitted estimator. It is imported only when it asks, as predicting must not need it."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from gbmtune.arrays import Array
+from gbmtune.data.schema import Schema
+from gbmtune.data.target import Target
+from gbmtune.errors import InputError
+
+
+class FittedEstimator(ABC):
+    schema: Schema
+    target: Target
+
+    @abstractmethod
+    def predict(self, rows: Any) -> Array: ...
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy or R², as of any estimator."""
+        from sklearn.metrics import accuracy_score, r2_score
+
+        metric = accuracy_score if self.target.labels else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    def fit(self, *_: Any, **__: Any) -> NoReturn:
+        """To do nothing here would let cross-validation score the model on rows that it has learned."""
+        raise InputError(
+            "A gbmtune model cannot be fitted again. Wrap it in sklearn.frozen.FrozenEstimator to keep it as it is, "
+            "or use GBMRegressor or GBMClassifier."
+        )
+
+    @property
+    def classes_(self) -> Array:
+        if self.target.classes is None:
+            raise AttributeError("A regression has no classes_.")
+        return self.target.classes
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema.columns)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if self.schema.positional:
+            raise AttributeError("The model was trained on columns without names.")
+        return np.array([column.name for column in self.schema.columns], object)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+
+        kind: dict[str, Any] = {"estimator_type": "regressor", "regressor_tags": RegressorTags()}
+        if self.target.labels:
+            kind = {"estimator_type": "classifier", "classifier_tags": ClassifierTags()}
+        inputs = InputTags(allow_nan=True, string=True, sparse=True)
+        return Tags(target_tags=TargetTags(required=True), input_tags=inputs, **kind)
