@@ -48,7 +48,7 @@ def signature_of(model: Model) -> ModelSignature:
 
     So only categories have a type: as text, which keeps a CSV body's 00501 whole.
     """
-    inputs = [ColSpec("string" if c.kind == "category" else AnyType(), c.name) for c in model.schema.inputs]
+    inputs = [ColSpec("string" if c.kind in ("category", "text") else AnyType(), c.name) for c in model.schema.inputs]
     label_types = {bool: "boolean", int: "long", float: "double", str: "string"}
     first, *others = prediction_names(model)
     outputs = [ColSpec("double")]
@@ -73,6 +73,8 @@ def write_example(folder: Path, model: Model, rows: pl.DataFrame) -> dict[str, s
 
 def _typical(column: Column, values: pl.Series) -> Any:
     """The middle one of a column's parsed values, or its commonest level, as JSON holds it."""
+    if column.kind in ("text", "sparse"):  # any real value could be one person's own
+        return "some text" if column.kind == "text" else None
     if column.kind == "category":
         codes = pl.Series(column.encode(values)[0]).drop_nans()
         return column.levels[int(codes.mode().sort()[0])] if len(codes) else None
