@@ -168,6 +168,13 @@ def test_links_thresholds_and_labels(y, options, tmp_path):
     assert_exports(model, TABLE, tmp_path)
 
 
+@pytest.mark.parametrize("loss", ["poisson", "squared"])
+def test_an_offset(loss, tmp_path):
+    table = TABLE.with_columns(years=0.1 + np.arange(len(Y)) % 7)
+    model = gbmtune.train(table, np.exp(Y / 9000) * table["years"].to_numpy(), offset="years", loss=loss, rounds=20)
+    assert_exports(model, table.with_columns(years=pl.col("years") * 3 - 0.3), tmp_path)
+
+
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_models_of_earlier_formats(release, tmp_path):
     model = gbmtune.load_model(FIXTURES / release / "model.gbm")

@@ -63,7 +63,7 @@ def _sampled_inputs(data: Dataset, most: int) -> Array:
     """[inputs, rows]: the first feature of each."""
     if len(data) > most:
         data = data.take(np.sort(np.random.default_rng(0).choice(len(data), most, replace=False)))
-    firsts = [features[0] for features in data.schema.features_of.values()]
+    firsts = [data.schema.features_of[column.name][0] for column in data.schema.inputs]
     return np.ascontiguousarray(data.matrix[:, firsts].T, np.float64)
 
 

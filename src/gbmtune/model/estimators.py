@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d, validate_data
 
 from gbmtune.arrays import Array
+from gbmtune.data.names import positional_names
 from gbmtune.data.roles import Task
 from gbmtune.errors import InputError, unknown_option
 from gbmtune.model.training import train
@@ -48,11 +49,17 @@ class _GBM(BaseEstimator):
     @property
     def feature_importances_(self) -> Array:
         check_is_fitted(self)
-        return self.model_.feature_importances_
+        shares, names = self.model_.feature_importances_, self.model_.schema.credited
+        if not any(column.kind == "sparse" for column in self.model_.schema.columns):
+            return shares
+        # Of wide sparse rows the model names only some columns, and takes all of them together as one more.
+        by_name, given = dict(zip(names, shares, strict=True)), getattr(self, "feature_names_in_", None)
+        shares = np.array([by_name.get(n, 0.0) for n in (positional_names(self.n_features_in_) if given is None else given)])
+        return shares / (shares.sum() or 1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Self:
@@ -64,7 +71,7 @@ class _GBM(BaseEstimator):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         y = self._targets(column_or_1d(y, warn=True))
-        weights = None if sample_weight is None else _check_sample_weight(sample_weight, np.empty((len(X), 0)))
+        weights = None if sample_weight is None else _check_sample_weight(sample_weight, np.empty((X.shape[0], 0)))
         valid = (self._rows(eval_set[0]), self._targets(column_or_1d(eval_set[1])), *eval_set[2:]) if eval_set else None
         self.model_ = train(X, y, valid=valid, weight=weights, task=self._task, **self._settings(y))
         self.history_ = self.model_.history
@@ -80,7 +87,7 @@ class _GBM(BaseEstimator):
             elif not self._by_name:
                 return validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
             return X
-        return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False)
 
     def _targets(self, y: Array) -> Array:
         """`train` would leave such rows out, where scikit-learn's users expect an error."""

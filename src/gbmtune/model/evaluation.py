@@ -39,9 +39,9 @@ class Evaluation:
 
 
 def drifted_columns(trained: Distributions, data: Dataset, importances: Array) -> pl.DataFrame:
-    """The most important first. `importances` are those of all the schema's columns."""
+    """The most important first. `importances` are those of the schema's credited names."""
     names = [column.name for column in data.schema.inputs]
-    importance_of = dict(zip((column.name for column in data.schema.columns), importances, strict=True))
+    importance_of = dict(zip(data.schema.credited, importances, strict=True))
     table = pl.DataFrame({"column": names, "importance": [importance_of[name] for name in names]})
     table = table.hstack(trained.shifts(data)).filter("drifted").drop("drifted")
     return table.sort("importance", "psi", descending=True)

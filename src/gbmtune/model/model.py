@@ -98,7 +98,7 @@ class Model(FittedEstimator):
 
     def predict(self, rows: Any, threads: int | None = None) -> Array:
         """A number, or a label, for each row of a file, a polars or pandas frame, or an array."""
-        predicted = self.link(self.raw_scores(self.schema.encode(rows), threads))
+        predicted = self.link(self._raw_scores_of(rows, threads))
         if self.classes is None:
             return predicted
         return self.classes[predicted_classes(predicted, self.target.positive, self.threshold)]
@@ -110,11 +110,11 @@ class Model(FittedEstimator):
                 f"This model predicts the number {self.target.name!r}, not classes. "
                 "Use predict, or train with task='classification'."
             )
-        return self.link(self.raw_scores(self.schema.encode(rows), threads))
+        return self.link(self._raw_scores_of(rows, threads))
 
     def predict_raw(self, rows: Any, threads: int | None = None) -> Array:
         """Scores before the link: [rows], or [rows, classes]. Of two classes, the logit of the positive one."""
-        raw = self.raw_scores(self.schema.encode(rows), threads)
+        raw = self._raw_scores_of(rows, threads)
         return raw[0] * self._sign if len(raw) == 1 else raw.T
 
     def predict_interval(self, rows: Any, coverage: float = 0.9, threads: int | None = None) -> pl.DataFrame:
@@ -159,7 +159,7 @@ class Model(FittedEstimator):
         name, weights = (weight, None) if isinstance(weight, str) else (None, weight)
         data = dataset_for(self.schema, self.target, rows, name, y, weights, ReadOptions(**read_options))
         self.scoring_loss.check(data.y, training=False)
-        outcome = self.outcome(self.raw_scores(data.matrix, threads), data.y, data.weights)
+        outcome = self.outcome(self.raw_scores(data.matrix, threads), data.y, data.weights, data.scales)
         scores = usual_scores(outcome, stored_metric(self.metric, self.scoring_loss, data))
         drift = drifted_columns(self.distributions, data, self.feature_importances_) if self.distributions else None
         return Evaluation(len(data), scores, self.test_scores, self.scores, drift)
@@ -168,8 +168,12 @@ class Model(FittedEstimator):
     def feature_importances_(self) -> Array:
         """Each column's share of what the splits gained in training, with the features that are derived from it."""
         shares = sum(member.weight * member.gain_shares(len(self.schema.features)) for member in self.members)
-        by_column = np.bincount(columns_of_features(self.schema), shares, len(self.schema.columns))
+        by_column = np.bincount(columns_of_features(self.schema), shares, len(self.schema.credited))
         return by_column / (by_column.sum() or 1)
+
+    def _raw_scores_of(self, rows: Any, threads: int | None) -> Array:
+        blocks = [self.raw_scores(block, threads) for block in self.schema.encode_blocks(rows)]
+        return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
     def raw_scores(self, matrix: Array, threads: int | None = 1) -> Array:
         """Raw scores [outputs, rows] of rows that the schema has encoded."""

@@ -11,6 +11,7 @@ from gbmtune.data.names import unused_name
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
 from gbmtune.engine.losses import Loss
+from gbmtune.errors import InputError
 from gbmtune.model.member import Member
 from gbmtune.model.onnx.columns import encoded
 from gbmtune.model.onnx.features import Features
@@ -28,6 +29,11 @@ def to_onnx(
     threshold: float | None,
 ) -> bytes:
     """The file's content, from these fields of a Model."""
+    if schema.history:
+        raise InputError(
+            f"ONNX cannot express the forecast of {target.name!r}, which looks up each series' past. "
+            "Save the model as a .gbm file."
+        )
     inputs, by_column = zip(*map(encoded, schema.inputs), strict=True)
     raws = _member_scores(members, [feature for features in by_column for feature in features])
 
@@ -67,6 +73,9 @@ def _member_scores(members: Sequence[Member], columns: list[Tensor]) -> list[Ten
         raw = forest_scores(member.forest, matrix, sources)
         if network := member.network:
             raw += features.of(network) * float(member.options.network_share) + network.prior
+        if anchor := member.anchor:  # outside a forecast, that is the user's offset
+            offset = columns[anchor.level].reshape(-1, 1)
+            raw += offset.then("Max", 0).then("Log") if member.options.has_log_link and not anchor.is_raw else offset
         raws.append(raw)
     return raws
 
