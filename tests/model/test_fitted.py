@@ -1,7 +1,6 @@
 """A study's model where scikit-learn expects a fitted estimator."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +10,12 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV, CalibrationDisplay
 from sklearn.ensemble import StackingRegressor, VotingClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.inspection import DecisionBoundaryDisplay, PartialDependenceDisplay, partial_dependence, permutation_importance
+from sklearn.inspection import (
+    DecisionBoundaryDisplay,
+    PartialDependenceDisplay,
+    partial_dependence,
+    permutation_importance,
+)
 from sklearn.model_selection import FixedThresholdClassifier, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -37,7 +41,9 @@ def test_a_tuned_regressor(reference):
     model = reference[1].model
     assert is_regressor(model) and not hasattr(model, "classes_")
     assert model.feature_names_in_.tolist() == list(X) and model.n_features_in_ == 4
-    assert metrics.get_scorer("r2")(model, X, PRICE) == model.score(X, PRICE) == metrics.r2_score(PRICE, model.predict(X))
+    assert (
+        metrics.get_scorer("r2")(model, X, PRICE) == model.score(X, PRICE) == metrics.r2_score(PRICE, model.predict(X))
+    )
     shuffled = permutation_importance(model, X, PRICE, n_repeats=2).importances_mean
     assert shuffled.argmax() == model.feature_importances_.argmax() == 0
     assert shuffled.argmin() == model.feature_importances_.argmin() == 3

@@ -4,7 +4,7 @@ import pickle
 import subprocess
 import sys
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import time
 from pathlib import Path
 
@@ -15,10 +15,14 @@ import polars as pl
 import pytest
 
 import gbmtune
-from gbmtune.data.columns import Column
+from gbmtune.data.inference import make_dataset
+from gbmtune.data.roles import Roles
+from gbmtune.data.schema import Offset
 from gbmtune.features.families import FAMILIES, Grid
+from gbmtune.features.fold import Fold
 from gbmtune.model.onnx.features import _bits
 from gbmtune.model.onnx.graph import OPSETS, Port, Tensor, make_graph
+from gbmtune.model.training import fit
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EVERY_FAMILY = {"pair_features": 30, "grid_features": 4, "cross_features": 8, "network_share": 0.7, "tree_depth": 5}
@@ -171,8 +175,11 @@ def test_links_thresholds_and_labels(y, options, tmp_path):
 @pytest.mark.parametrize("loss", ["poisson", "squared"])
 def test_an_offset(loss, tmp_path):
     table = TABLE.with_columns(years=0.1 + np.arange(len(Y)) % 7)
-    model = gbmtune.train(table, np.exp(Y / 9000) * table["years"].to_numpy(), offset="years", loss=loss, rounds=20)
-    assert_exports(model, table.with_columns(years=pl.col("years") * 3 - 0.3), tmp_path)
+    data = make_dataset(table, Roles("y"), np.exp(Y / 9000) * table["years"].to_numpy())
+    data = replace(data, schema=replace(data.schema, offset=Offset("years", is_raw=False)))
+    model = fit(Fold(data), gbmtune.GBMOptions(loss=loss, rounds=20)).model
+    assert model.members[0].anchor
+    assert_exports(model, table.with_columns(years=pl.col("years") - 0.1), tmp_path)
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
@@ -194,16 +201,18 @@ def test_the_hashed_bits_of_any_double():
 
 
 def test_what_onnx_cannot_express_is_refused_by_name(tmp_path):
-    @dataclass(frozen=True)
-    class Prose(Column):
-        kind = "text"
-
     model, path = gbmtune.train(TABLE.select("a", key=2**60 + pl.col("count")), Y, rounds=2), tmp_path / "model.onnx"
     path.write_text("kept")
     with pytest.raises(gbmtune.GbmtuneError, match="cannot express the column 'key'"):
         model.save(path)
+    with pytest.raises(gbmtune.GbmtuneError, match="cannot express the forecast of 'target'"):
+        replace(model, schema=replace(model.schema, history=object())).save(path)
+    reviews = [
+        f"the {town} shop was open at {shop} o'clock, number {at}"
+        for at, (town, shop) in enumerate(TABLE[:, 3:5].rows())
+    ]
     with pytest.raises(gbmtune.GbmtuneError, match="cannot express the text column 'review'"):
-        replace(model, schema=replace(model.schema, columns=(Prose("review"),))).save(path)
+        gbmtune.train({"review": reviews}, Y, kinds={"review": "text"}, rounds=2).save(path)
     assert path.read_text() == "kept"
     with pytest.raises(gbmtune.GbmtuneError, match="is for ONNX Runtime"):
         gbmtune.load_model(path)

@@ -53,10 +53,10 @@ def table(random, rows, start=0):
         "skewed": random.lognormal(0, 2, rows),
         "mostly": 1.0 * (random.random(rows) < 0.95),
         "gaps": np.where(random.random(rows) < 0.3, np.nan, random.integers(0, 5, rows)),
-        "customer": random.zipf(1.3, rows).astype(str),
+        "customer": [f"c{number}" for number in random.zipf(1.3, rows)],
         "day": (start + random.integers(0, 300, rows)).astype("datetime64[D]"),
     }
-    return pl.DataFrame(columns).with_columns("c" + pl.col("customer"), y=random.normal(size=rows)).drop("customer")
+    return pl.DataFrame(columns).with_columns(y=random.normal(size=rows))
 
 
 def test_chance_and_later_dates_are_not_drift_but_modest_shifts_are():

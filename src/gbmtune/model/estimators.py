@@ -54,7 +54,9 @@ class _GBM(BaseEstimator):
             return shares
         # Of wide sparse rows the model names only some columns, and takes all of them together as one more.
         by_name, given = dict(zip(names, shares, strict=True)), getattr(self, "feature_names_in_", None)
-        shares = np.array([by_name.get(n, 0.0) for n in (positional_names(self.n_features_in_) if given is None else given)])
+        shares = np.array(
+            [by_name.get(n, 0.0) for n in (positional_names(self.n_features_in_) if given is None else given)]
+        )
         return shares / (shares.sum() or 1)
 
     def __sklearn_tags__(self) -> Any:
@@ -87,7 +89,9 @@ class _GBM(BaseEstimator):
             elif not self._by_name:
                 return validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
             return X
-        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False)
+        return validate_data(
+            self, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False
+        )
 
     def _targets(self, y: Array) -> Array:
         """`train` would leave such rows out, where scikit-learn's users expect an error."""

@@ -22,8 +22,9 @@ class Evaluation:
 
     def __repr__(self) -> str:
         name, earlier = ("Test", self.test_scores) if self.test_scores else ("Validation", self.validation_scores)
-        scores = [[metric, number(score), number(earlier.get(metric, "-"))] for metric, score in self.scores.items()]
-        return "\n".join([*_aligned(["Metric", f"{self.rows:,} new rows", name], *scores), "", *self._drift_lines()])
+        table = [["Metric", f"{self.rows:,} new rows", name if earlier else ""]]
+        table += [[metric, number(score), number(earlier.get(metric, ""))] for metric, score in self.scores.items()]
+        return "\n".join([*_aligned(*table), "", *self._drift_lines()])
 
     def _drift_lines(self) -> list[str]:
         if self.drift is None:

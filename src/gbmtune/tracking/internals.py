@@ -1,4 +1,4 @@
-"""All that gbmtune knows of MLflow beyond its public API: its SQLite tables, and three private hooks.
+"""What the record needs of MLflow beyond its public API: its SQLite tables, and two private hooks.
 
 Each is here because MLflow has no call for it, or takes over a second to import. tests/tracking/test_internals.py
 fails when MLflow changes one.
@@ -8,7 +8,6 @@ import os
 import sqlite3
 import uuid
 from contextlib import closing
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -117,16 +116,3 @@ def upload_folder(client: Any, location: str, folder: str) -> None:
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     get_artifact_repository(location, tracking_uri=client.tracking_uri).log_artifacts(folder)
-
-
-@cache
-def skip_signature_checks() -> None:
-    """Under any signature MLflow refuses polars. gbmtune's models, and no others, are left to check their own input."""
-    import mlflow.pyfunc as pyfunc  # `from mlflow import pyfunc` gives a lazy stand-in for the module
-
-    if enforce := getattr(pyfunc, "_enforce_schema", None):  # without the hook, pandas and JSON still work
-
-        def unless_ours(rows: Any, schema: Any, flavor: str | None = None, *more: Any, **named: Any) -> Any:
-            return rows if flavor == tags.LOADER else enforce(rows, schema, flavor, *more, **named)
-
-        pyfunc._enforce_schema = unless_ours  # type: ignore[assignment]
