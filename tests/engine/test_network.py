@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gbmtune.engine.kernels.network import DENSE_ROWS, KNOTS, WIDTH, Optimizer, Tokens, tokenize_number, train_batches
+from gbmtune.engine.kernels.network import DENSE_ROWS, KNOTS, WIDTH, Inputs, Optimizer, Tokens, tokenize, train_batches
 from gbmtune.engine.network import fit_network, network_scores
 
 TOKENS = 7
@@ -56,8 +56,11 @@ def test_the_gradients_are_the_numeric_ones(prior):
 
 def test_a_number_lies_between_two_knots_and_is_flat_beyond_them():
     values, scores = np.array([-np.inf, 1, 2.5, 4, 1e308, np.nan]), np.array([-1.0, 0, 2])
-    tokens = Tokens(np.zeros((6, 3), np.int32), np.zeros((6, 3), np.float32))
-    tokenize_number(values, np.append([1, 2, 4], np.full(KNOTS - 3, np.inf)), scores, 10, 1.0, tokens, 0)
+    ids, amounts, knots = np.ones((6, 4), np.int32), np.zeros((6, 4), np.float32), [1, 2, 4] + [np.inf] * (KNOTS - 3)
+    inputs = Inputs(np.array([10]), np.ones(1), np.array([knots]), np.array([0, 3]), scores)
+    tokenize(values[None], np.array([0]), inputs, Tokens(ids, amounts))
+    assert (ids[:, 0] == 0).all() and (amounts[:, 0] == 1).all()
+    tokens = Tokens(ids[:, 1:], amounts[:, 1:])
     assert tokens.ids.tolist() == [[10, 12, 13]] * 2 + [[10, 13, 14]] * 3 + [[11, 12, 13]]
     np.testing.assert_allclose(tokens.amounts[:, 0], [*np.interp(values[:5], [1, 2, 4], scores), 1])
     np.testing.assert_allclose(tokens.amounts[2:, 1:] / 0.3, [[0.75, 0.25], [0, 1], [0, 1], [0, 0]], atol=1e-6)

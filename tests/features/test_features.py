@@ -8,11 +8,13 @@ import pytest
 
 import gbmtune
 from gbmtune import Model
+from gbmtune.arrays import hash_rows
 from gbmtune.data.inference import make_dataset
 from gbmtune.data.roles import Roles
-from gbmtune.features.families import Cross, Grid, Network, Pair
+from gbmtune.features.families import Cross, Grid, Lookup, Network, Pair
 from gbmtune.features.fold import Fold
 from gbmtune.features.pilot import TrainingRows
+from gbmtune.features.table import FeatureTable
 from gbmtune.features.target_means import TargetMeans
 from gbmtune.model.training import fit
 from tests.helpers import make_datasets
@@ -227,3 +229,30 @@ def test_float32_is_as_float64_with_infinities_and_huge_values():
 
 def test_a_ratio_takes_minus_zero_for_zero():
     assert Pair((0, 1), "divide").compute(np.ones(2), np.array([0.0, -0.0])).tolist() == [np.inf, np.inf]
+
+
+def test_a_table_of_many_features_holds_what_the_plain_formulas_give():
+    random, odd = np.random.default_rng(0), [np.nan, np.inf, -np.inf, -0.0, 0.0, 0.11, 2.0**24 + 1]
+    matrix = random.choice([*odd, *range(40)], (3000, 4))
+    matrix[:, 3] = random.choice([np.nan, 0, 1, 2], 3000)
+    a, b, c, code = matrix.T
+    rounded = np.where(np.abs(matrix) < 2**24, matrix.astype(np.float32), matrix).T
+    with np.errstate(all="ignore"):
+        cases = [(Pair((2, 0), "add", -0.5), c - a / 2), (Pair((0, 1), "multiply"), a * b)]
+    cases.append((Lookup((3,), np.array([5.0, np.nan, 7])), np.select([code == 0, code == 2], [5, 7], np.nan)))
+    for inputs, known in (([0, 1], 1000), ([0, 1, 2], 2000), ([1, 2], 1)):
+        cells = (hash_rows(rounded[inputs], 3000) >> 32).astype(np.uint32)
+        kept = np.unique(cells[:known])
+        cross = Cross(tuple(inputs), kept, (kept % 1000).astype(np.float16), False)
+        cases.append((cross, np.isin(cells, kept) * (cells % 1000)))
+    for size in (0, 1, 6, 37):
+        edges = [np.arange(size) * 1.0, np.array([0.0, 20.5])]
+        cells = (edges[0].searchsorted(b) + np.isnan(b)) * 4 + edges[1].searchsorted(c) + np.isnan(c)
+        kept = np.unique(cells)[::2]
+        cases.append((Grid((1, 2), edges, kept, kept + np.float32(1)), np.isin(cells, kept) * (cells + 1)))
+    table = FeatureTable([], [feature for feature, _ in cases + cases])
+    values = table.of(matrix)
+    assert len(values) == 4 + len(cases)
+    for feature, expected in cases:
+        np.testing.assert_array_equal(values[table.places[feature.identity]], expected)
+        np.testing.assert_array_equal(feature.compute(*matrix.T[list(feature.inputs)]), expected)

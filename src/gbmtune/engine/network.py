@@ -10,6 +10,7 @@ from gbmtune.engine.kernels.network import (
     BATCH,
     DENSE_LAYERS,
     DENSE_ROWS,
+    RUN_ROWS,
     WIDTH,
     Optimizer,
     Tokens,
@@ -17,7 +18,6 @@ from gbmtune.engine.kernels.network import (
     train_batches,
 )
 from gbmtune.engine.losses import LogLoss
-from gbmtune.engine.threads import over_ranges
 
 _RATE, _DECAY = 0.01, 0.03
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 20, 3000, 40_000
@@ -33,16 +33,10 @@ def planned_steps(rows: int) -> int:
     return int(np.clip(_EPOCHS * rows // BATCH, _FEWEST_STEPS, _MOST_STEPS))
 
 
-def network_scores(networks: Array, tokens: Tokens, outputs: int, threads: int = 1) -> Array:
+def network_scores(networks: Array, tokens: Tokens, outputs: int) -> Array:
     """The mean outputs [outputs, rows] of these networks, each a flat float32 array of weights."""
     scores = np.zeros((outputs, len(tokens.ids)))
-
-    def add(start: int, stop: int) -> None:
-        scratch = _scratch(outputs)
-        for weights in networks:
-            add_network_scores(weights, tokens, *scratch, scores, start, stop)
-
-    over_ranges(add, len(tokens.ids), 2048, threads)
+    add_network_scores(networks, tokens, aligned((RUN_ROWS * WIDTH,), np.float32), scores)
     return scores / len(networks)
 
 

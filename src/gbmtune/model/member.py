@@ -1,6 +1,5 @@
 """One forest of a model, with the features that it reads."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.engine.forest import Forest
 from gbmtune.features.anchor import Anchor
-from gbmtune.features.families import DerivedFeature, Network
+from gbmtune.features.families import Network
 from gbmtune.features.map import FeatureMap, feature_from_dict
 from gbmtune.model.file import forest_from_dict, forest_to_dict
 from gbmtune.options import GBMOptions
@@ -82,19 +81,3 @@ class Member:
         if member.background is not None and member.background[0].shape != (len(member.inputs),):
             raise ValueError("the background rows do not match the features")
         return member
-
-
-def member_scores(members: Sequence[Member], matrix: Array, threads: int) -> Iterator[Array]:
-    """Each member's raw scores [outputs, rows]. A feature or network that several share is computed once."""
-    known: dict[Any, Array] = {}
-
-    def values(feature: DerivedFeature, **settings: int) -> Array:
-        if feature.identity not in known:
-            known[feature.identity] = feature.compute(*(matrix[:, index] for index in feature.inputs), **settings)
-        return known[feature.identity]
-
-    for member in members:
-        raw = member.forest.raw(member.features.apply(matrix, [*map(values, member.features.derived)]), threads)
-        if network := member.network:
-            raw += network.offset(values(network, threads=threads), member.options.network_share)
-        yield member.anchor.raw(raw, matrix.T.__getitem__, member.options) if member.anchor else raw

@@ -20,19 +20,18 @@ from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
 from gbmtune.engine.boosting import FitHistory
 from gbmtune.engine.losses import Loss, loss_for
-from gbmtune.engine.threads import over_ranges, thread_count
+from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError, ModelFileError
 from gbmtune.model.evaluation import Evaluation, drifted_columns
 from gbmtune.model.file import pack, unpack
 from gbmtune.model.fitted import FittedEstimator
 from gbmtune.model.intervals import Intervals
-from gbmtune.model.member import Member, member_scores
+from gbmtune.model.member import Member
 from gbmtune.model.metrics import Outcome, predicted_classes, usual_scores
+from gbmtune.model.predictor import Predictor
 from gbmtune.model.scorers import stored_metric
 from gbmtune.model.shapley import columns_of_features, explain_members
 from gbmtune.options import GBMOptions
-
-_BLOCK_ROWS = 8192  # derived features are computed for so many rows at a time, which stay in the cache
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,16 +176,11 @@ class Model(FittedEstimator):
 
     def raw_scores(self, matrix: Array, threads: int | None = 1) -> Array:
         """Raw scores [outputs, rows] of rows that the schema has encoded."""
-        threads = 1 if len(matrix) == 1 else thread_count(threads)
-        if len(matrix) <= _BLOCK_ROWS or not any(member.features.derived or member.network for member in self.members):
-            return self.average(member_scores(self.members, matrix, threads), [each.weight for each in self.members])
-        raw = np.empty((self.loss.outputs, len(matrix)))
+        return self._predictor.raw(matrix, self.average, 1 if len(matrix) == 1 else thread_count(threads))
 
-        def fill(start: int, stop: int) -> None:
-            raw[:, start:stop] = self.raw_scores(matrix[start:stop], 1)
-
-        over_ranges(fill, len(matrix), _BLOCK_ROWS, threads)
-        return raw
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.members)
 
     def average(self, raws: Iterable[Array], weights: Iterable[float]) -> Array:
         """The raw scores of a blend, from its members'."""

@@ -6,7 +6,7 @@ probabilities, are explained as a black box by permutation sampling: a backgroun
 one column at a time, and each column is credited with the change that it makes.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -15,12 +15,11 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.data.schema import Schema
 from gbmtune.engine.explain import shapley_values
-from gbmtune.model.member import Member, member_scores
+from gbmtune.model.member import Member
+from gbmtune.model.predictor import Average, Predictor
 
 _MOST_VALUES = 2**21  # in the rows that are predicted at once
 _PREDICTIONS = 1024  # for each explained row; many columns get fewer permutations
-
-Average = Callable[[Iterable[Array], Iterable[float]], Array]
 
 
 def explain_members(
@@ -64,10 +63,9 @@ def _add_sampled(
     for member in members:  # they were fitted on the same rows, so their backgrounds agree
         by_feature |= dict(zip(member.inputs, np.transpose(member.background), strict=True))  # type: ignore[arg-type]
     read, background, outputs = list(by_feature), np.array(list(by_feature.values())), len(values)
+    predictor = Predictor(members)
     if not read:  # no tree has a split
-        return average(member_scores(members, np.zeros((1, matrix.shape[1])), 1), [each.weight for each in members])[
-            :, 0
-        ]
+        return predictor.raw(np.zeros((1, matrix.shape[1])), average, 1)[:, 0]
     columns, column_of = np.unique(column_of[read], return_inverse=True)
     count = permutations_for(len(columns), background.shape[1])
     # The same orders serve every row, so that a row's values do not depend on its batch.
@@ -79,7 +77,7 @@ def _add_sampled(
         """The raw scores [outputs, ...] of the values [features that are read, ...]."""
         rows = np.zeros((matrix.shape[1], features[0].size))
         rows[read] = features.reshape(len(read), -1)
-        scores = average(member_scores(members, rows.T, threads), [member.weight for member in members])
+        scores = predictor.raw(rows.T, average, threads)
         return scores.reshape(outputs, *features.shape[1:])
 
     at_once = _MOST_VALUES // (max(outputs, matrix.shape[1]) * is_changed[0].size) + 1

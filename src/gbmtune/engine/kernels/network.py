@@ -19,12 +19,23 @@ WIDTH, DENSE_LAYERS = 64, 2
 DENSE_ROWS = DENSE_LAYERS * (1 + WIDTH)
 KNOTS = 64  # room for a number's knots, padded with infinity
 BATCH = 64
-_KNOT_AMOUNT = 0.3  # less than the linear token's, so that a curve stays a line unless the rows insist
+RUN_ROWS = 32  # rows that pass one layer before the next, so that its weights stay in the nearest cache
+KNOT_AMOUNT = 0.3  # less than the linear token's, so that a curve stays a line unless the rows insist
 
 
 class Tokens(NamedTuple):
     ids: Array  # int32 [rows, tokens of a row]
     amounts: Array  # float32, likewise
+
+
+class Inputs(NamedTuple):
+    """How each of a network's inputs becomes tokens."""
+
+    firsts: Array  # int64: its first token
+    amounts: Array  # float64: its weight
+    knots: Array  # float64 [inputs, KNOTS]; all infinite for a category
+    starts: Array  # int64 [inputs + 1]: where its part of `tables` begins
+    tables: Array  # float64: a number's standard score at each knot, or a category's token for each code
 
 
 class Optimizer(NamedTuple):
@@ -39,8 +50,8 @@ class Optimizer(NamedTuple):
     decay: float
 
 
-@kernel
-def tokenize_number(
+@inner
+def _tokenize_number(
     values: Array, knots: Array, scores: Array, first: int, weight: float, tokens: Tokens, at: int
 ) -> None:
     """Fill three columns of `tokens` from `at` on: the value's standard score, and its nearness to two knots.
@@ -57,7 +68,42 @@ def tokenize_number(
         tokens.ids[row, at], tokens.amounts[row, at] = (first, weight * score) if is_known else (first + 1, weight)
         for side in range(2):
             tokens.ids[row, at + 1 + side] = first + 2 + below + side
-            tokens.amounts[row, at + 1 + side] = is_known * weight * _KNOT_AMOUNT * (above if side else 1 - above)
+            tokens.amounts[row, at + 1 + side] = is_known * weight * KNOT_AMOUNT * (above if side else 1 - above)
+
+
+@kernel
+def tokenize(table: Array, places: Array, inputs: Inputs, tokens: Tokens) -> None:
+    """Fill `tokens` from the features table[places]. Each row begins with token 0, as the bias."""
+    for row in range(table.shape[1]):
+        tokens.ids[row, 0], tokens.amounts[row, 0] = 0, 1
+    at = 1
+    for k in range(len(places)):
+        values, own = table[places[k]], inputs.tables[inputs.starts[k] : inputs.starts[k + 1]]
+        if inputs.knots[k, 0] < np.inf:
+            _tokenize_number(values, inputs.knots[k], own, inputs.firsts[k], inputs.amounts[k], tokens, at)
+            at += 3
+            continue
+        for row in range(len(values)):
+            code = int(values[row]) if 0 <= values[row] < len(own) else len(own) - 1  # the last is for missing values
+            tokens.ids[row, at], tokens.amounts[row, at] = inputs.firsts[k] + own[code], inputs.amounts[k]
+        at += 1
+
+
+@inline
+def _embedded(weights: Array, first: int, tokens: Tokens, row: int) -> Any:
+    """The first layer's sums. The embeddings begin at row `first` of the weights."""
+    sums = filled(load(weights, 0, WIDTH), 0.0)
+    for at in range(tokens.ids.shape[1]):
+        sums = sums + load(weights, (first + tokens.ids[row, at]) * WIDTH, WIDTH) * tokens.amounts[row, at]
+    return sums
+
+
+@inline
+def _activated(sums: Any) -> tuple[Any, Any]:
+    """The activations and their slopes. It is like SiLU, but the gate is a softsign, which needs no exponential."""
+    inverse = 1.0 / (1.0 + absolute(sums))
+    gate = sums * inverse * 0.5 + 0.5
+    return sums * gate, gate + sums * inverse * inverse * 0.5
 
 
 @inline
@@ -79,17 +125,11 @@ def _add_to_row(matrix: Array, row: int, vector: Any) -> None:
 @inner
 def _forward(weights: Array, tokens: Tokens, row: int, units: Array, outputs: Array, dropout: Array, key: int) -> None:
     """Fill `outputs`, and leave each layer's activations and then their slopes in `units`."""
-    sums = filled(load(weights, 0, WIDTH), 0.0)
-    for at in range(tokens.ids.shape[1]):
-        embedding = load(weights, (len(outputs) + DENSE_ROWS + tokens.ids[row, at]) * WIDTH, WIDTH)
-        sums = sums + embedding * tokens.amounts[row, at]
+    sums = _embedded(weights, len(outputs) + DENSE_ROWS, tokens, row)
     for layer in range(1 + DENSE_LAYERS):
         if layer:
             sums = _dense(weights, len(outputs) + (layer - 1) * (1 + WIDTH), units, (layer - 1) * 2 * WIDTH)
-        # Like SiLU, but the gate is a softsign, which needs no exponential.
-        inverse = 1.0 / (1.0 + absolute(sums))
-        gate = sums * inverse * 0.5 + 0.5
-        active, slope = sums * gate, gate + sums * inverse * inverse * 0.5
+        active, slope = _activated(sums)
         if len(dropout):
             mask = load(dropout, random_below(len(dropout) - WIDTH, key, layer), WIDTH)
             active, slope = active * mask, slope * mask
@@ -100,14 +140,23 @@ def _forward(weights: Array, tokens: Tokens, row: int, units: Array, outputs: Ar
 
 
 @kernel
-def add_network_scores(
-    weights: Array, tokens: Tokens, units: Array, outputs: Array, scores: Array, start: int, stop: int
-) -> None:
-    """Add the network's outputs for these rows to `scores` [outputs, rows]."""
-    for row in range(start, stop):
-        _forward(weights, tokens, row, units, outputs, units[:0], 0)
-        for output in range(len(outputs)):
-            scores[output, row] += outputs[output]
+def add_network_scores(networks: Array, tokens: Tokens, units: Array, scores: Array) -> None:
+    """Add each network's outputs to `scores` [outputs, rows]. `units` has room for the layers of RUN_ROWS rows."""
+    outputs, rows = scores.shape
+    for weights in networks:
+        for first in range(0, rows, RUN_ROWS):
+            count = min(RUN_ROWS, rows - first)
+            for row in range(count):
+                store(units, row * WIDTH, _embedded(weights, outputs + DENSE_ROWS, tokens, first + row))
+            for layer in range(1 + DENSE_LAYERS):
+                for at in range(0, count * WIDTH if layer else 0, WIDTH):
+                    store(units, at, _dense(weights, outputs + (layer - 1) * (1 + WIDTH), units, at))
+                for at in range(0, count * WIDTH, WIDTH):
+                    store(units, at, _activated(load(units, at, WIDTH))[0])
+            for output in range(outputs):
+                head = load(weights, output * WIDTH, WIDTH)
+                for row in range(count):
+                    scores[output, first + row] += total(load(units, row * WIDTH, WIDTH) * head)
 
 
 @inline

@@ -1,6 +1,8 @@
 """Target encoding: a category becomes the mean target of its level."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,8 +26,16 @@ class Lookup(DerivedFeature):
     def learn(cls, rows: TrainingRows, count: int) -> list[Learned]:
         return learn_lookups(rows.data, count)
 
-    def compute(self, *columns: Array) -> Array:
-        return np.append(self.values, np.nan)[np.fmin(columns[0], len(self.values)).astype(np.intp)]  # fmin drops NaN
+    @classmethod
+    def pack(cls, features: Sequence[Self], places: list[list[int]]) -> tuple[Any, ...]:
+        sizes = np.array([[len(feature.values)] for feature in features])
+        values = np.concatenate([np.append(feature.values, np.nan) for feature in features])
+        return np.array([place for (place,) in places]), 1.0 * sizes, (sizes + 1).cumsum(axis=0) - sizes - 1, values
+
+    @staticmethod
+    def fill(table: Array, out: Array, *packed: Any) -> None:
+        places, sizes, firsts, values = packed
+        out[:] = values.take(np.fmin(table[places], sizes).astype(np.intp) + firsts)  # fmin drops NaN
 
     def describe(self, names: list[str]) -> str:
         return f"the mean target by {names[0]}"

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from gbmtune.arrays import Array, hash_rows
+from gbmtune.engine.kernels.features import RUN, fill_crosses, hash_values
 from gbmtune.features.families.base import DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
 from gbmtune.features.target_means import relative_weights
@@ -25,7 +26,7 @@ class Cross(DerivedFeature):
     counts_rows: bool
 
     def __post_init__(self) -> None:
-        if len(self.cells) != len(self.values):
+        if self.cells.dtype != np.uint32 or not self.cells.shape == self.values.shape == (len(self.cells),):
             raise ValueError("a cross's values do not match its cells")
 
     @classmethod
@@ -52,29 +53,31 @@ class Cross(DerivedFeature):
                 break
         return found[:count]
 
-    def compute(self, *columns: Array) -> Array:
-        cells, (padded, firsts) = _cells_of(columns), self._index
-        at = firsts[cells >> (32 - (len(firsts) - 1).bit_length())]
-        early = np.flatnonzero(padded[at] < cells)
-        while len(early):
-            at[early] += 1
-            early = early[padded[at[early]] < cells[early]]
-        return np.where(padded[at] == cells, self.values.take(at, mode="clip"), 0)
+    @classmethod
+    def pack(cls, features: Sequence[Self], places: list[list[int]]) -> tuple[Any, ...]:
+        spans, firsts, cells, values = [], list[Array](), list[Array](), []
+        for cross in features:
+            bits = max(1, len(cross.cells).bit_length() - 1)  # one or two cells share each run of leading bits
+            sizes = np.bincount(cross.cells >> (32 - bits), minlength=2**bits)
+            spans.append((sum(map(len, firsts)), bits))
+            firsts.append(sum(map(len, cells)) + sizes.cumsum() - sizes)
+            cells.append(np.append(cross.cells, np.full(RUN, 2**32 - 1)))
+            values.append(np.append(cross.values, np.zeros(RUN)))
+        padded = np.array([own + [-1] * (max(map(len, places)) - len(own)) for own in places], np.int64)
+        firsts_and_cells = (np.concatenate(each).astype(np.uint32) for each in (firsts, cells))
+        return padded, np.array(spans, np.int64), *firsts_and_cells, np.concatenate(values).astype(np.float32)
 
-    @cached_property
-    def _index(self) -> tuple[Array, Array]:
-        """The cells with an end mark, and the first of them for each run of leading bits: quicker than bisecting."""
-        bits = len(self.cells).bit_length() + 1
-        return np.append(self.cells.astype(np.int64), 2**32), self.cells.searchsorted(np.arange(2**bits) << (32 - bits))
+    @staticmethod
+    def fill(table: Array, out: Array, *packed: Any) -> None:
+        fill_crosses(table, out, np.empty(table.shape[1], np.uint64), *packed)
 
     def describe(self, names: list[str]) -> str:
         return f"the {'number of rows' if self.counts_rows else 'mean target'} with the same {' and '.join(names)}"
 
 
 def _cells_of(columns: Sequence[Array]) -> Array:
-    """0.11 is the same value as a float32 and as a float64. Larger numbers keep the digits that float32 would lose."""
-    rounded = (np.where(np.abs(each) < 2**24, each.clip(-(2**24), 2**24).astype(np.float32), each) for each in columns)
-    return (hash_rows(rounded, len(columns[0])) >> 32).astype(np.uint32)
+    hash_values(np.array(columns, np.float64), np.arange(len(columns)), hashes := np.empty(len(columns[0]), np.uint64))
+    return (hashes >> 32).astype(np.uint32)
 
 
 def _promising_sets(rows: TrainingRows, tries: int, random: np.random.Generator) -> list[tuple[tuple[int, ...], int]]:

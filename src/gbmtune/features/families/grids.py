@@ -4,10 +4,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from gbmtune.arrays import Array
+from gbmtune.engine.kernels.features import fill_grid_cells
 from gbmtune.features.families.base import DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
 from gbmtune.features.target_means import TargetMeans
@@ -48,10 +50,20 @@ class Grid(DerivedFeature):
                 unexplained = rest
         return found
 
-    def compute(self, *columns: Array) -> Array:
-        cells = _cell_numbers(self.edges, columns)
-        at = np.searchsorted(self.cells[:-1], cells)
-        return np.where(self.cells[at] == cells, self.values[at], 0)
+    @classmethod
+    def pack(cls, features: Sequence[Self], places: list[list[int]]) -> tuple[Any, ...]:
+        """The values of every cell, the empty ones too, grid after grid."""
+        values = [np.zeros(math.prod(len(side) + 2 for side in grid.edges), np.float32) for grid in features]
+        for grid, own in zip(features, values, strict=True):
+            own[grid.cells] = grid.values
+        firsts = np.cumsum([0, *map(len, values[:-1])])[:, None]
+        return *_packed_sides([grid.edges for grid in features], places), firsts, np.concatenate(values)
+
+    @staticmethod
+    def fill(table: Array, out: Array, *packed: Any) -> None:
+        sides, edges, firsts, values = packed
+        fill_grid_cells(table, cells := np.zeros(out.shape, np.int64), sides, edges)
+        out[:] = values.take(cells + firsts)
 
     def describe(self, names: list[str]) -> str:
         return f"the usual error by {' and '.join(names)}"
@@ -97,10 +109,18 @@ def _edges(column: Array, levels: int, most: int, parts: int) -> Array:
 
 def _cell_numbers(edges: Sequence[Array], columns: Sequence[Array]) -> Array:
     """Each row's cell in the grid that these edges draw over the columns. Missing values have cells of their own."""
-    cells = np.zeros(len(columns[0]), np.int64)
-    for side, column in zip(edges, columns, strict=True):
-        cells = cells * (len(side) + 2) + np.searchsorted(side, column) + np.isnan(column)
-    return cells
+    cells, places = np.zeros((1, len(columns[0])), np.int64), list(range(len(columns)))
+    fill_grid_cells(np.array(columns, np.float64), cells, *_packed_sides([edges], [places]))
+    return cells[0]
+
+
+def _packed_sides(grids: Sequence[Sequence[Array]], places: list[list[int]]) -> tuple[Array, Array]:
+    """The sides and the edges of these grids, as `fill_grid_cells` takes them."""
+    sides, end = [], 0
+    for number, grid in enumerate(grids):
+        for edges, place in zip(grid, places[number], strict=True):
+            sides.append((number, place, end, end := end + len(edges)))
+    return np.array(sides, np.int64), np.concatenate([edges for grid in grids for edges in grid], dtype=np.float64)
 
 
 def _explained_share(guess: Array, residuals: Array) -> tuple[float, Array]:

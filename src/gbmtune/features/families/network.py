@@ -4,18 +4,19 @@ Trees draw steps and a network draws smooth curves, so they err in different pla
 without one part of the rows. That part stops its training and gets its scores, and new rows get the networks' mean.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels.layout import aligned
-from gbmtune.engine.kernels.network import BATCH, DENSE_ROWS, KNOTS, WIDTH, Tokens, tokenize_number
+from gbmtune.engine.kernels.network import BATCH, DENSE_ROWS, KNOTS, WIDTH, Inputs, Tokens, tokenize
 from gbmtune.engine.network import fit_network, network_scores, planned_steps
 from gbmtune.engine.threads import over_ranges
-from gbmtune.features.families.base import DerivedFeature, Learned
+from gbmtune.features.families.base import BLOCK_ROWS, DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
 from gbmtune.features.target_means import cross_fitting_parts, relative_weights
 
@@ -42,6 +43,7 @@ class Network(DerivedFeature):
     prior: Array  # [outputs]: the classes' logits, or 0
     scale: float
     weights: Array  # float16 [networks, weights]
+    is_score = True
 
     def __post_init__(self) -> None:
         """Kernels check no bounds, so a network from a file is checked here."""
@@ -49,6 +51,8 @@ class Network(DerivedFeature):
             is_number = 2 <= len(knots) == len(table) <= KNOTS and (knots[1:] > knots[:-1]).all()
             if not (knots.ndim == table.ndim == 1 and (is_number or (not len(knots) and table.dtype.kind == "u"))):
                 raise ValueError("a network's input is neither a number nor a category")
+        if not len(self.inputs) == len(self.knots) == len(self.amounts):
+            raise ValueError("a network's parts do not match its inputs")
         if not len(self.weights) or self.weights.shape[1:] != (
             (len(self.prior) + DENSE_ROWS + self.firsts[-1]) * WIDTH,
         ):
@@ -71,7 +75,7 @@ class Network(DerivedFeature):
         untrained = np.zeros((1, (len(centre) + DENSE_ROWS + _first_tokens(knots, tables)[-1]) * WIDTH))
         network = cls(tuple(encodings), amounts, knots, tables, centre, scale, untrained)
 
-        tokens = network._tokenize([data.column(index) for index in encodings])
+        tokens = network._tokens_of([data.column(index) for index in encodings])
         spreads = np.zeros(network.firsts[-1])  # knots start at 0, so a number starts as a line
         for first, stop, points in zip(network.firsts, network.firsts[1:], knots, strict=False):
             spreads[first : first + 2 if len(points) else stop] = (1 if len(points) else 0.5) / len(encodings) ** 0.5
@@ -88,10 +92,20 @@ class Network(DerivedFeature):
         kept = range(len(splits))[-2 if data.order is not None else 0 :]  # the earlier ones saw too little of the past
         return [Learned(replace(network, weights=np.array([fitted[part] for part in kept])), values)]
 
-    def compute(self, *columns: Array, threads: int = 1) -> Array:
-        return self.scale * network_scores(
-            self._working_weights, self._tokenize(list(columns)), len(self.prior), threads
-        )
+    @classmethod
+    def pack(cls, features: Sequence[Self], places: list[list[int]]) -> tuple[Any, ...]:
+        return tuple((network, np.array(own, np.int64)) for network, own in zip(features, places, strict=True))
+
+    @staticmethod
+    def fill(table: Array, out: Array, *packed: Any) -> None:
+        for at, (network, places) in enumerate(packed):  # the networks of one model have as many outputs
+            tokenize(table, places, network._inputs, tokens := network._empty_tokens(table.shape[1]))
+            scores = network_scores(network._working_weights, tokens, network.outputs)
+            out[at * len(scores) : (at + 1) * len(scores)] = network.scale * scores
+
+    @property
+    def outputs(self) -> int:
+        return len(self.prior)
 
     def offset(self, values: Array, share: float) -> Array:
         """The raw scores that trees start from, if they take this share of the network's values."""
@@ -122,20 +136,25 @@ class Network(DerivedFeature):
         return _first_tokens(self.knots, self.tables)
 
     @cached_property
-    def _padded_knots(self) -> list[Array]:
-        return [np.append(knots, np.full(KNOTS - len(knots), np.inf)) for knots in self.knots]
+    def _inputs(self) -> Inputs:
+        knots = np.array([np.append(own, np.full(KNOTS - len(own), np.inf)) for own in self.knots], np.float64)
+        amounts = self.amounts * np.where(knots[:, 0] < np.inf, 1.0, CATEGORY_WEIGHT)
+        starts, tables = np.cumsum([0, *map(len, self.tables)]), np.concatenate(self.tables, dtype=np.float64)
+        return Inputs(np.array(self.firsts), amounts, knots, starts, tables)
 
-    def _tokenize(self, columns: list[Array]) -> Tokens:
-        shape, at = (len(columns[0]), 1 + sum(3 if len(knots) else 1 for knots in self.knots)), 1
-        tokens = Tokens(np.zeros(shape, np.int32), np.ones(shape, np.float32))
-        inputs = zip(columns, self._padded_knots, self.tables, self.amounts.tolist(), self.firsts[:-1], strict=True)
-        for column, knots, table, amount, first in inputs:
-            if is_number := knots[0] < np.inf:
-                tokenize_number(column.astype(np.float64), knots, table, first, amount, tokens, at)
-            else:
-                tokens.ids[:, at] = table[np.fmin(column, len(table) - 1).astype(np.intp)] + np.int32(first)
-                tokens.amounts[:, at] = amount * CATEGORY_WEIGHT
-            at += 3 if is_number else 1
+    @cached_property
+    def _row_tokens(self) -> int:
+        return 1 + sum(3 if len(knots) else 1 for knots in self.knots)
+
+    def _empty_tokens(self, rows: int) -> Tokens:
+        return Tokens(np.empty((rows, self._row_tokens), np.int32), np.empty((rows, self._row_tokens), np.float32))
+
+    def _tokens_of(self, columns: list[Array]) -> Tokens:
+        tokens, places = self._empty_tokens(len(columns[0])), np.arange(len(columns))
+        for start in range(0, len(columns[0]), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            table = np.array([column[block] for column in columns], np.float64)
+            tokenize(table, places, self._inputs, Tokens(tokens.ids[block], tokens.amounts[block]))
         return tokens
 
 

@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from gbmtune.arrays import Array
+from gbmtune.engine.kernels.features import ADD, DIVIDE, MULTIPLY, fill_pairs
 from gbmtune.features.families.base import DerivedFeature, Learned
 from gbmtune.features.pilot import TrainingRows
 
@@ -38,11 +40,15 @@ class Pair(DerivedFeature):
             pairs += [*(cls(inputs, "add", f) for f in factors), cls(inputs, "multiply"), cls(inputs, "divide")]
         return [Learned(pair) for pair in rows.most_used(pairs, count)]
 
-    def compute(self, *columns: Array) -> Array:
-        a, b = (column.astype(np.float64, copy=False) for column in columns)
-        operation = {"add": np.add, "multiply": np.multiply, "divide": np.divide}[self.operation]
-        with np.errstate(all="ignore"):  # infinities and NaN are legal values
-            return operation(a, b * self.factor + 0.0)  # adding 0 turns -0.0 into 0, so that ratios agree in sign
+    @classmethod
+    def pack(cls, features: Sequence[Self], places: list[list[int]]) -> tuple[Any, ...]:
+        operations = [{"add": ADD, "multiply": MULTIPLY, "divide": DIVIDE}[pair.operation] for pair in features]
+        factors = np.array([pair.factor for pair in features], np.float64)
+        return np.array([(a, b) for a, b in places], np.int64), np.array(operations, np.int64), factors
+
+    @staticmethod
+    def fill(table: Array, out: Array, *packed: Any) -> None:
+        fill_pairs(table, out, *packed)
 
     def describe(self, names: list[str]) -> str:
         if self.operation != "add":

@@ -1,16 +1,15 @@
-"""For each family of derived features, what its `compute` does."""
+"""For each family of derived features, what its `fill` does."""
 
 from functools import cache
 
 import numpy as np
 
+from gbmtune.engine.kernels.features import MULTIPLIERS, ROUNDED_BELOW
 from gbmtune.errors import InputError
 from gbmtune.features.families import Cross, DerivedFeature, Grid, Lookup, Network, Pair
 from gbmtune.model.onnx.graph import Tensor, constant, look_up, take, where
 from gbmtune.model.onnx.network import network_values
 from gbmtune.model.onnx.trees import search_sorted
-
-_MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # those of `hash_rows`
 
 
 class Features:
@@ -43,7 +42,7 @@ class Features:
                 hashes = constant(0, np.uint64)
                 for column in columns:
                     hashes ^= self._bits(column)
-                    for multiplier in _MULTIPLIERS:
+                    for multiplier in MULTIPLIERS:
                         hashes = (hashes ^ (hashes >> 31)) * multiplier
                 return look_up(feature.cells, feature.values, (hashes >> 32).astype(np.int64), 0)
             case Network():
@@ -56,7 +55,7 @@ _POWERS = constant(2.0 ** np.arange(-1022, 1024))
 
 def _bits(values: Tensor) -> Tensor:
     """The bits that a cross hashes for each value. They are worked out, as few runtimes can reinterpret a double."""
-    values = where(abs(values) < 2**24, values.astype(np.float32).astype(float), values)
+    values = where(abs(values) < ROUNDED_BELOW, values.astype(np.float32).astype(float), values)
     is_zero, is_infinite = values.equals(0), abs(values).equals(np.inf)
     size = where(is_zero.then("Or", is_infinite).then("Or", values.isnan()), 1, abs(values))
     nearest = (size.then("Log") / np.log(2)).then("Round").then("Min", 1023).astype(np.int64) + 1022

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gbmtune.arrays import Array
-from gbmtune.engine.kernels.network import _KNOT_AMOUNT, DENSE_LAYERS, DENSE_ROWS, WIDTH
+from gbmtune.engine.kernels.network import DENSE_LAYERS, DENSE_ROWS, KNOT_AMOUNT, WIDTH
 from gbmtune.features.families.network import CATEGORY_WEIGHT, Network
 from gbmtune.model.onnx.graph import Tensor, constant, fold, stack, take, where
 from gbmtune.model.onnx.trees import search_sorted
@@ -58,7 +58,7 @@ def _tokens(network: Network, columns: list[Tensor]) -> Iterator[tuple[Tensor, T
         score = take(table, below) + above * take(np.diff(table), below)
         yield is_missing.astype(np.int64) + first, where(is_missing, weight, score * weight)
         for side, nearness in enumerate([constant(1.0) - above, above]):
-            yield below + (first + 2 + side), where(is_missing, 0, nearness * (weight * _KNOT_AMOUNT))
+            yield below + (first + 2 + side), where(is_missing, 0, nearness * (weight * KNOT_AMOUNT))
 
 
 def _dense(layer: Array, inputs: Tensor) -> Tensor:
