@@ -64,7 +64,8 @@ def against_lightgbm(model: Model, table: pl.DataFrame, y: np.ndarray, new: pl.D
     booster = peer(verbose=-1, n_jobs=1).fit(_for_lightgbm(table), y).booster_
     ours = partial(model.predict if model.classes is None else model.predict_proba, threads=1)
     theirs, singles = partial(booster.predict, num_threads=1), list(new[:200].iter_slices(1))
-    forms = {"dict": new[:200].to_dicts(), "polars": singles, "pandas": [row.to_pandas() for row in singles]}
+    forms: dict[str, list[Any]] = {"dict": new[:200].to_dicts(), "polars": singles}
+    forms["pandas"] = [row.to_pandas() for row in singles]
     works = {"ready": partial(_each, theirs, [*map(_for_lightgbm, singles)])}
     for form, rows in forms.items():
         works[form] = partial(_each, ours, rows)
@@ -72,9 +73,8 @@ def against_lightgbm(model: Model, table: pl.DataFrame, y: np.ndarray, new: pl.D
     micros = {name: 1e6 * seconds / len(singles) for name, seconds in _race(dict(works)).items()}
     for form in forms:
         own, same, ready = micros[form], micros[f"peer {form}"], micros["ready"]
-        print(
-            f"| One row, {form} | {own:.0f} µs | {own / same:.2f} of {same:.0f} µs | {own / ready:.2f} of {ready:.0f} µs |"
-        )
+        shares = " | ".join(f"{own / peer:.2f} of {peer:.0f} µs" for peer in (same, ready))
+        print(f"| One row, {form} | {own:.0f} µs | {shares} |")
     seconds = _race({"ours": partial(ours, new), "peer": lambda: theirs(_for_lightgbm(new))})
     own, same = (1e6 * each / len(new) for each in seconds.values())
     print(f"| {len(new):,} rows, each | {own:.2f} µs | {own / same:.2f} of {same:.2f} µs | |")

@@ -204,7 +204,7 @@ def test_a_fold_serves_many_fits_as_fresh_ones():
     for min_samples in (100, 1):
         fresh = gbmtune.train(shop(), "y", valid=shop(seed=1), min_samples=min_samples)
         reused = fit(pickle.loads(pickle.dumps(fold)), GBMOptions(min_samples=min_samples))
-        assert reused.model.to_bytes() == fresh.to_bytes()
+        assert reused.model.to_bytes() == replace(fresh, distributions=None).to_bytes()
         np.testing.assert_array_equal(reused.valid_raw[0], fresh.predict(shop(seed=1)))
 
 

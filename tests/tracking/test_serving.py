@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 from datetime import date, timedelta
+from importlib.metadata import distribution
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
@@ -20,6 +21,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model as MlflowModel
 from mlflow.models.utils import _enforce_schema
 from mlflow.pyfunc.scoring_server import invocations
+from packaging.requirements import Requirement
 
 from tests.helpers import free_port, houses, tune, wait_until
 
@@ -139,22 +141,36 @@ def test_pyfunc_takes_any_frame_and_other_models_keep_their_checks(shipped):
         mlflow.pyfunc._enforce_schema(table, served.metadata.get_input_schema(), "mlflow.sklearn")
 
 
-def test_the_model_loads_from_its_own_folder_alone(shipped, tmp_path):
+def needed(requirements):
+    """The installed distributions that these requirements bring, by name."""
+    found, waiting = {}, [*map(Requirement, requirements)]
+    while waiting:
+        wanted = waiting.pop()
+        if (not wanted.marker or wanted.marker.evaluate()) and wanted.name not in found:
+            found[wanted.name] = distribution(wanted.name)
+            waiting += map(Requirement, found[wanted.name].requires or ())
+    return found
+
+
+def test_the_model_serves_from_its_own_folder_and_requirements_alone(shipped, tmp_path):
     model, folder, _ = shipped
     for name in ("requirements.txt", "conda.yaml", "python_env.yaml"):
         assert "gbmtune" not in (folder / name).read_text()
-    # The libraries without gbmtune: links to all else that is installed, and no start-up files to add it back.
+    # An environment of links to what the requirements would install, and to nothing else.
     (libraries := tmp_path / "libraries").mkdir()
-    for path in Path(sysconfig.get_path("purelib")).iterdir():
-        if "gbmtune" not in path.name:
-            (libraries / path.name).symlink_to(path)
+    installed = needed((folder / "requirements.txt").read_text().split())
+    assert installed.keys().isdisjoint(["mlflow", "optuna", "scikit-learn", "scipy", "matplotlib", "sqlalchemy"])
+    for name in {file.parts[0] for each in installed.values() for file in each.files} - {"..", "__pycache__"}:
+        (libraries / name).symlink_to(Path(sysconfig.get_path("purelib"), name))
     script = (
         "import json, sys, mlflow.pyfunc\n"
-        "answer = mlflow.pyfunc.load_model(sys.argv[1]).predict(json.loads(sys.argv[2]))\n"
-        "print(json.dumps([sys.modules['gbmtune'].__file__, answer.to_dict('records')]))"
+        "from mlflow.pyfunc.scoring_server import invocations\n"
+        "served, body = mlflow.pyfunc.load_model(sys.argv[1]), sys.argv[2]\n"
+        "answer = invocations(body, 'application/json', served, served.metadata.get_input_schema()).response\n"
+        "print(json.dumps([sys.modules['gbmtune'].__file__, json.loads(answer)['predictions']]))"
     )
     printed = subprocess.check_output(
-        [sys.executable, "-S", "-c", script, folder, json.dumps(ROWS)],
+        [sys.executable, "-S", "-c", script, folder, json.dumps({"dataframe_records": ROWS})],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(libraries), "XDG_CACHE_HOME": str(tmp_path)},
     )
