@@ -39,25 +39,25 @@ def write_folder(folder: Path, model: Model, model_id: str, run_id: str, rows: p
     Given its training `rows`, a model is made ready to ship. A trial's gets the least that loads beside gbmtune.
     """
     size = (folder / tags.MODEL_FILE).write_bytes(model.to_bytes())
-    (folder / "requirements.txt").write_text(_requirements())
+    (folder / "requirements.txt").write_text(requirements := _requirements(bool(model.schema.scored)))
     description = MlflowModel(run_id=run_id, model_id=model_id, model_size_bytes=size)
     entries = {"loader_module": flavor.__name__}
     if rows is not None:
         description.signature = flavor.signature_of(model)
         description.saved_input_example_info = flavor.write_example(folder, model, rows)
         description.metadata = {"columns": {column.name: column.kind for column in model.schema.inputs}}
-        entries = _write_environment(folder)
+        entries = _write_environment(folder, requirements)
     pyfunc.add_to_model(description, data=tags.MODEL_FILE, **entries)
     description.save(folder / "MLmodel")
 
 
 @cache
-def _requirements() -> str:
-    """Pinned to the versions that are installed."""
-    return "".join(f"{name}=={version(name)}\n" for name in _PREDICTING)
+def _requirements(has_terms: bool) -> str:
+    """Pinned to the versions that are installed. The terms of text and of sparse rows are held by SciPy."""
+    return "".join(f"{name}=={version(name)}\n" for name in [*_PREDICTING, *["scipy"] * has_terms])
 
 
-def _write_environment(folder: Path) -> dict[str, Any]:
+def _write_environment(folder: Path, requirements: str) -> dict[str, Any]:
     """Write the files, and return the entries by which MLflow's pyfunc flavor finds them."""
     (code := folder / "code").mkdir()
     (code / f"{tags.LOADER}.py").write_text(_LOADER_SOURCE)
@@ -66,7 +66,7 @@ def _write_environment(folder: Path) -> dict[str, Any]:
 
     python = platform.python_version()
     virtualenv = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
-    packages = [f"python={python}", "pip", {"pip": _requirements().split()}]
+    packages = [f"python={python}", "pip", {"pip": requirements.split()}]
     conda = {"name": "mlflow-env", "channels": ["conda-forge"], "dependencies": packages}
     (folder / "python_env.yaml").write_text(yaml.safe_dump(virtualenv))
     (folder / "conda.yaml").write_text(yaml.safe_dump(conda))
