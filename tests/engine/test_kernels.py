@@ -62,9 +62,6 @@ def test_bins_made_in_pieces_equal_those_of_the_whole_matrix():
     for name in ("probes", "train", "valid"):
         np.testing.assert_array_equal(getattr(joined, name), getattr(whole, name))
     np.testing.assert_array_equal(whole.edges.apply_to_blocks(lambda a, b: X[a:b], len(X), 2), whole.train)
-    taken = whole.take(np.arange(0, 900, 3), np.arange(50))
-    np.testing.assert_array_equal(taken.train, whole.edges.apply(X[:900:3]))
-    np.testing.assert_array_equal(taken.valid, whole.valid)
 
 
 def noisy_model(rows=300, columns=4, **options):

@@ -8,8 +8,9 @@ from sklearn.ensemble import GradientBoostingRegressor
 
 import gbmtune
 from gbmtune import GBMOptions
-from gbmtune.engine import binning
+from gbmtune.engine import binning, boosting
 from gbmtune.engine.binning import bin_data, list_sparse_bins
+from gbmtune.engine.kernels.layout import Costs
 from gbmtune.engine.kernels.sampling import draw_rows
 from tests import oracles
 
@@ -194,26 +195,40 @@ def test_a_huge_outlier_does_not_blur_the_other_rows():
     assert np.std(gbmtune.train(X, y, **options).predict(X) - y) < 0.1
 
 
-@pytest.mark.parametrize("changes", [{}, {"loss": "huber", "column_sample": 0.5}, {"random_thresholds": True}])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"loss": "huber", "column_sample": 0.5},
+        {"random_thresholds": True},
+        {"loss": "huber", "column_sample": 0.8, "random_thresholds": True},
+        {"loss": "log_loss", "column_sample": 0.8},
+        {"loss": "log_loss", "column_sample": 0.3, "random_thresholds": True},
+    ],
+)
 @pytest.mark.parametrize("columns", [3, 12, 45])
 def test_which_nodes_keep_a_histogram_never_changes_the_model(changes, columns, monkeypatch):
     random = np.random.default_rng(0)
     X = random.integers(0, random.choice([2, 20, 1000], columns), (1500, columns)).astype(float)
     y = np.sin(X).sum(axis=1) + random.normal(size=len(X))
+    y = y > np.median(y) if changes.get("loss") == "log_loss" else y
     X[random.random(X.shape) < random.choice([0, 0.3], columns)] = np.nan
     files = set()
     for few_rows in (0, 40, 2000):
-        monkeypatch.setattr("gbmtune.engine.boosting._few_rows", lambda *_, rows=few_rows: rows)
+        monkeypatch.setattr(boosting, "node_costs", lambda *_, rows=few_rows: Costs(rows, 1.0, 1.0, 1.0, 1.0))
         files.add(gbmtune.train(X, y, rounds=3, tree_depth=16, max_leaves=150, min_samples=2, **changes).to_bytes())
     assert len(files) == 1
 
 
-@pytest.mark.parametrize("changes", [{}, {"loss": "huber"}, {"loss": "absolute", "random_thresholds": True}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"loss": "huber"}, {"loss": "log_loss"}, {"loss": "absolute", "random_thresholds": True}]
+)
 @pytest.mark.parametrize(("dense", "threads"), [(0, 1), (3, 2), (37, 3)])
 def test_sparse_features_give_the_trees_of_plain_ones(changes, dense, threads, monkeypatch):
     random = np.random.default_rng(0)
     X = random.integers(-50, 50, (3001, dense + 61)).astype(np.float32)
     y = np.sin(X / 9).sum(axis=1) + random.normal(size=len(X))
+    y = y > np.median(y) if changes.get("loss") == "log_loss" else y
     X[:, dense:] = np.where(random.random((len(X), 61)) < 0.9, random.choice([0, 7, np.nan], 61), X[:, dense:])
     X[:, -1] = 1
     assert bin_data(X, None).by_row(1)[1].first == dense

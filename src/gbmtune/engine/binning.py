@@ -15,6 +15,7 @@ from gbmtune.engine.threads import over_ranges
 
 _EDGE_SAMPLE = 200_000  # rows that decide the edges
 _CHUNK_VALUES = 2**19  # values that a thread bins in one call
+_SPARE_ROWS = 16  # after a panel's last row, so that kernels can take whole vectors of rows and of bins
 _PROBES = 31  # evenly spaced quantiles of a column, which estimate how many rows lack its most frequent value
 # The costs of sparse storage, in dense histogram updates: for a non-default bin, for a row, and for a tree.
 _BIN_COST, _ROW_COST, _TREE_COST = 3, 16, 60_000
@@ -77,14 +78,6 @@ class BinnedData:
     train: Array  # uint8 [features, padded rows]
     valid: Array
 
-    def take(self, train: Array, valid: Array) -> "BinnedData":
-        """Some of the training rows to train on, and some of them to validate on, by their indexes."""
-        parts = [_empty_columns(len(self.train), len(rows)) for rows in (train, valid)]
-        for rows, columns in zip((train, valid), parts, strict=True):
-            for source, target in zip(self.train, columns, strict=True):
-                target[: len(rows)] = source.take(rows)
-        return BinnedData(self.edges, self.probes, len(train), *parts)
-
     @cached_property
     def group_bins(self) -> Array:
         """The bins in use in each group of features: an even number, as the search takes them in twos."""
@@ -106,8 +99,7 @@ class BinnedData:
     def by_row(self, threads: int) -> tuple[Array, Sparse]:
         """The training bins in the forms that histograms are built from. Only a running fit holds this second copy."""
         width = next(width for width in (GROUP, 2 * GROUP, PANEL) if width >= min(PANEL, len(self.train)))
-        # The spare rows let a kernel load PANEL bytes from any row.
-        panels = aligned((-(-len(self.train) // width), self.rows + PANEL // width, width), np.uint8)
+        panels = aligned((-(-len(self.train) // width), self.rows + _SPARE_ROWS, width), np.uint8)
         chunk = whole_tiles(4 * _CHUNK_VALUES // len(self.train) + 1)
         over_ranges(partial(fill_panels, self.train, panels), self.rows, chunk, threads)
         return panels, list_sparse_bins(self.train, self.rows, self.sparse_probes[:, _PROBES // 2].copy(), threads)

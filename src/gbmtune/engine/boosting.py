@@ -10,19 +10,20 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.binning import BinnedData
+from gbmtune.engine.costs import node_costs
 from gbmtune.engine.forest import Forest
 from gbmtune.engine.kernels import layout
 from gbmtune.engine.kernels.boost import boost
 from gbmtune.engine.kernels.layout import Rows, Settings
-from gbmtune.engine.kernels.small_nodes import BINS_PER_RANK
-from gbmtune.engine.losses import Loss, Units
+from gbmtune.engine.losses import LogLoss, Loss, Units
 from gbmtune.engine.threads import Team
-from gbmtune.engine.workspace import make_cells, make_rows, make_workspace
+from gbmtune.engine.workspace import make_cells, make_rows, make_workspace, stripe_count
 from gbmtune.options import GBMOptions
 
 _WORKER_VALUES = 40_000  # each thread needs this many rows x features to repay its waits at barriers
 _SEARCH_ROWS = 1000  # searching a feature's bins costs about as much as this many rows
-_CACHED_BYTES = 2**19  # about what a core's cache holds
+# The rows for which log loss takes narrow cells. Fewer are cheap to fit exactly, and more would leave too few bits.
+_NARROW_LOG_LOSS = range(2**10, 2**20)
 
 
 @dataclass(frozen=True)
@@ -62,36 +63,43 @@ def fit_forest(
     callback: Callable[[int], object] | None = None,
     work_limit: float | None = None,
 ) -> Boosted:
-    """`directions` is each column's monotone constraint. `callback` gets the rounds done, and may raise."""
+    """`directions` is each column's monotone constraint.
+
+    `callback` gets the rounds done. It may raise, or return True to end the fit with the round that is under way.
+    """
     if valid and (valid.offset is None) != (train.offset is None):
         raise ValueError("the training and validation rows must both have an offset, or neither")
     valid_offset = valid.offset if valid else None
     train, valid = _for_loop(train, loss), _for_loop(valid, loss) if valid else Labels(np.empty(0))
     units = loss.units(train.y, train.weights, train.offset)
-    narrow = train.weights is None and _narrow_cells_suffice(loss, train.y, units)
-    count_bits = 0 if narrow else len(train.y).bit_length()
     mean_weight = 1.0 if train.weights is None else float(train.weights.sum() / np.count_nonzero(train.weights))
     l2 = min(1e30, options.l2 * mean_weight / loss.hessian_unit(units))  # l2 counts in rows of the mean weight
-    settings = _settings(options, loss, units, data, len(train.y), l2, count_bits, work_limit)
+    useful = (len(train.y) + _SEARCH_ROWS) * len(data.train) // _WORKER_VALUES
+    workers = max(1, min(threads, stripe_count(len(train.y)), useful))
+    settings = _settings(options, loss, units, data, train, l2, work_limit, workers)
     cells = make_cells(len(train.y), settings)
     train_rows = make_rows(data.train, train.y, train.weights, train.offset, loss, units, options.rounds, cells)
     valid_rows = make_rows(data.valid, valid.y, valid.weights, valid.offset, loss, units, options.rounds)
-    useful = (train_rows.size + _SEARCH_ROWS) * settings.features // _WORKER_VALUES
-    workers = max(1, min(threads, len(train_rows.losses), useful))
     thinning = options.thinning * loss.thinning_unit(train.y)
     space = make_workspace(data, directions, thinning, settings, train_rows.size, cells, workers)
 
     progress = np.zeros(1, layout.PROGRESS)
     starts = np.zeros(options.rounds * loss.outputs + 1, np.int64)
     leaves = np.empty(min(len(starts) * settings.max_leaves, 2**18), layout.LEAF)
+    splits = loss.outputs * (settings.max_leaves - 1)
+    replays = [layout.make_replay(settings.max_leaves, settings.features, splits) for _ in range(workers)]
+
+    def run(work: float, worker: int, workers: int) -> None:
+        boost(train_rows, valid_rows, space, settings, progress, leaves, starts, replays[worker], work, worker, workers)
+
     with closing(Team(workers, space.signals)) as team:
         while not progress["finished"][0]:
             if starts[progress["trees"][0]] + settings.max_leaves > len(leaves):
                 leaves = np.concatenate([leaves, leaves])
-            team.run(partial(boost, train_rows, valid_rows, space, settings, progress, leaves, starts))
+            team.run(run)
             rounds = int(progress["trees"][0]) // loss.outputs
-            if callback:
-                callback(rounds)
+            if callback and callback(rounds) is True:
+                settings = settings._replace(work_limit=0.0)
 
     def curve(rows: Rows, labels: Labels) -> list[float]:
         total_weight = rows.weights.sum() if rows.weights.size else rows.size
@@ -132,8 +140,18 @@ def _normalized(weights: Array | None) -> Array | None:
     return None if weights.min() == weights.max() else weights
 
 
-def _narrow_cells_suffice(loss: Loss, y: Array, units: Units) -> bool:
-    """Narrow cells are quicker, but hold no Hessian, and only 31 bits for the sum of all gradients."""
+def _cell_bits(loss: Loss, train: Labels, units: Units) -> tuple[int, int]:
+    """`count_bits` and `spilled_bits` of the quickest cells that are precise enough: see kernels/cells.py."""
+    count_bits = len(train.y).bit_length()
+    if train.weights is not None:
+        return count_bits, 0
+    if isinstance(loss, LogLoss) and len(train.y) in _NARROW_LOG_LOSS:
+        return count_bits, (count_bits - 1) // 2  # the Hessian and the signed gradient share the other bits evenly
+    return 0 if _plain_cells_suffice(loss, train.y, units) else count_bits, 0
+
+
+def _plain_cells_suffice(loss: Loss, y: Array, units: Units) -> bool:
+    """Whether a narrow cell needs no Hessian, and its 31 bits are enough for the sum of all gradients."""
     if not loss.unit_hessian or len(y) > 2**24:
         return False
     # With outliers, or groups of very unlike size, the target's fine detail would be rounded away.
@@ -143,18 +161,14 @@ def _narrow_cells_suffice(loss: Loss, y: Array, units: Units) -> bool:
     return loss.kind == layout.QUANTILE or not np.any((gaps > 0) & (gaps < 20 * resolution))
 
 
-def _few_rows(data: BinnedData, count_bits: int) -> int:
-    """The size up to which a node's histogram is quicker to rebuild than to keep. It never changes a tree."""
-    histogram_bytes = int(data.group_bins.sum()) * layout.BIN_SIZE * (8 if count_bits else 4)
-    beyond_cache = np.clip(histogram_bytes / _CACHED_BYTES, 1, 24)  # a large histogram must be fetched from memory
-    return int(data.group_bins.mean() / BINS_PER_RANK * beyond_cache)
-
-
 def _settings(
-    options: GBMOptions, loss: Loss, units: Units, data: BinnedData, rows: int, l2: float, count_bits: int,
-    work_limit: float | None,
+    options: GBMOptions, loss: Loss, units: Units, data: BinnedData, train: Labels, l2: float,
+    work_limit: float | None, workers: int,
 ) -> Settings:  # fmt: skip
     features, full_tree = len(data.train), 2**options.tree_depth
+    count_bits, spilled_bits = _cell_bits(loss, train, units)
+    drawn, wide = max(1, round(options.column_sample * features)), count_bits > 0 and not spilled_bits
+    costs = partial(node_costs, data, drawn, options.random_thresholds, wide)
     return Settings(
         loss=loss.kind,
         loss_parameter=float(loss.loop_parameter(units)),
@@ -166,14 +180,16 @@ def _settings(
         row_sample=options.row_sample,
         seed=options.seed,
         depth=options.tree_depth,
-        max_leaves=min(options.max_leaves, full_tree, rows),
+        max_leaves=min(options.max_leaves, full_tree, len(train.y)),
         best_first=options.max_leaves < full_tree,
         min_samples=options.min_samples,
-        few_rows=_few_rows(data, count_bits),
+        few_rows=costs(workers).few_rows,
         min_hessian=loss.min_hessian,
         l2=l2,
         features=features,
-        drawn_features=max(1, round(options.column_sample * features)),
+        drawn_features=drawn,
         random_thresholds=options.random_thresholds,
         count_bits=count_bits,
+        spilled_bits=spilled_bits,
+        costs=costs(),
     )

@@ -7,9 +7,9 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.forest import Forest
-from gbmtune.engine.kernels.layout import TILE, aligned, whole_tiles
+from gbmtune.engine.kernels.layout import MASK, TILE, aligned, make_replay, whole_tiles
 from gbmtune.engine.kernels.shap import BRANCH, CONDITION, add_shapley_values
-from gbmtune.engine.kernels.shuffle import WORDS, add_shuffled_trees
+from gbmtune.engine.kernels.shuffle import add_shuffled_trees
 from gbmtune.engine.threads import over_ranges
 from gbmtune.options import MOST_DEPTH, MOST_LEAVES
 
@@ -63,11 +63,11 @@ def changes_of_sums(
     for at, (swap, feature, bins) in enumerate(each):
         replaced[swap, feature], shuffled[at, :, :rows] = at, bins
     sums = aligned((len(swaps), repeats + 1, len(forest.start), columns.shape[1]), np.float64)
-    most = int(np.diff(forest.starts).max()) + 1
+    most = forest.most_leaves
 
     def add(start: int, stop: int) -> None:
-        masks, swapped = aligned((3, most, WORDS), np.int64), np.empty(most, np.int64)
-        scratch = masks, swapped, aligned((TILE,), np.uint16), aligned((TILE,), np.float64)
+        masks, swapped = aligned((2, most, MASK), np.uint8), np.empty(most, np.int64)
+        scratch = masks, swapped, make_replay(most, 0, 0), aligned((TILE,), np.float64)
         add_shuffled_trees(forest.leaves, forest.starts, columns, shuffled, replaced, sums, *scratch, start, stop)
         if callback:
             callback()

@@ -9,13 +9,16 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.binning import Edges
-from gbmtune.engine.kernels.layout import BINS, STEP, TILE, aligned, flatten, whole_tiles
-from gbmtune.engine.kernels.predict import count_covers, link_splits, replay_forest, walk_forest
+from gbmtune.engine.kernels.bins import fill_bins
+from gbmtune.engine.kernels.layout import BINS, STEP, TILE, Replay, aligned, flatten, make_replay, whole_tiles
+from gbmtune.engine.kernels.predict import count_covers, replay_forest
+from gbmtune.engine.kernels.walk import FORK, WALKERS, link_splits, make_forks, walk_forest
 from gbmtune.engine.threads import over_ranges
 from gbmtune.options import MOST_LEAVES
 
 _WALK_ROWS = 16  # up to here, walking each row down the trees beats replaying a tile
-_CHUNK_WORK = 2**29  # rows x leaves that a thread takes in one call: about ten milliseconds
+_MANY_ROWS = 2048  # from here on, binning by only the edges that splits use repays finding those
+_CHUNK_WORK = 2**30  # rows x leaves that a thread takes in one call: about ten milliseconds
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Forest:
     @property
     def trees(self) -> int:
         return len(self.starts) - 1
+
+    @cached_property
+    def most_leaves(self) -> int:
+        return int(np.diff(self.starts).max())
 
     @property
     def split_features(self) -> Array:
@@ -49,26 +56,52 @@ class Forest:
         link_splits(self.leaves, self.starts, links)
         return links
 
+    @cached_property
+    def _forks(self) -> Array:
+        forks = aligned((len(self.leaves),), FORK)
+        make_forks(self.leaves, self.starts, self.links, forks)
+        return forks
+
+    @cached_property
+    def _coarse(self) -> "Forest":
+        """The same trees, on bins that end only where a split does."""
+        places = self.leaves["feature"].astype(np.intp) * BINS + self.leaves["threshold"]
+        places[self.starts[:-1]] = 0  # a tree's first leaf has no split
+        used = np.zeros((max(1, len(self.edges.sources)), BINS), bool)  # by threshold, which is 1 + its edge's index
+        used.flat[places], used[:, 0] = True, False
+        ranks = used.cumsum(axis=1, dtype=np.uint8)
+        features, thresholds = used.nonzero()
+        edges = np.full((len(self.edges.sources), BINS), np.inf)
+        edges[features, ranks[used] - 1] = self.edges.table[features, thresholds - 1]
+        leaves = self.leaves.copy()
+        leaves["threshold"] = ranks.take(places)
+        return replace(self, edges=Edges.of(self.edges.sources, edges), leaves=leaves)
+
     def raw(self, matrix: Array, threads: int = 1) -> Array:
         """Raw scores [outputs, rows]. Trees are added in the same order for every row, whatever the batch."""
-        edges = self.edges
-        if len(matrix) <= _WALK_ROWS:
-            sums, bins = np.zeros((len(self.start), len(matrix))), np.empty(len(edges.sources), np.uint8)
-            table = edges.table_for(matrix)
-            walk_forest(self.leaves, self.starts, self.links, *flatten(matrix), edges.sources, table, bins, sums)
+        rows = len(matrix)
+        forest = self if rows < _MANY_ROWS else self._coarse
+        edges = forest.edges
+        if 0 < rows <= _WALK_ROWS:  # a walk needs no padding
+            columns = np.empty((len(edges.sources) + 1, rows), np.uint8)
+            fill_bins(*flatten(matrix), edges.sources, edges.table_for(matrix), columns, 0, rows)
         else:
-            sums = self.sums(edges.apply(matrix, threads), len(matrix), threads=threads)
-        return self.to_raw(sums)
+            columns = edges.apply(matrix, threads)
+        return self.to_raw(forest.sums(columns, rows, threads))
 
     def to_raw(self, sums: Array) -> Array:
         return sums * self.step + self.start[:, None]
 
     def sums(self, columns: Array, rows: int, threads: int = 1) -> Array:
         """The summed leaf values [outputs, rows] of binned rows."""
+        if rows <= _WALK_ROWS:
+            sums = np.zeros((len(self.start), rows))
+            walk_forest(self._forks, self.starts, columns, sums, np.empty((2, WALKERS), np.uint32))
+            return sums
         sums = aligned((len(self.start), whole_tiles(rows)), np.float64)
 
         def add(start: int, stop: int) -> None:
-            replay_forest(self.leaves, self.starts, columns, sums, np.empty(TILE, np.uint16), start, stop)
+            replay_forest(self.leaves, self.starts, columns, sums, self._replay(columns, self.starts), start, stop)
 
         self.over_rows(add, rows, threads)
         return sums[:, :rows]
@@ -77,9 +110,13 @@ class Forest:
         """Set each leaf's cover to the number of these binned rows that end in it."""
 
         def count(first: int, stop: int) -> None:
-            count_covers(self.leaves, self.starts[first : stop + 1], columns, rows, np.empty(TILE, np.uint16))
+            starts = self.starts[first : stop + 1]
+            count_covers(self.leaves, starts, columns, rows, self._replay(columns, starts))
 
-        over_ranges(count, self.trees, 1 + _CHUNK_WORK // (rows * (len(self.leaves) // self.trees + 128)), threads)
+        over_ranges(count, self.trees, 1 + 8 * _CHUNK_WORK // (rows * (len(self.leaves) // self.trees + 8)), threads)
+
+    def _replay(self, columns: Array, starts: Array) -> Replay:
+        return make_replay(self.most_leaves, len(columns), starts[-1] - starts[0] - len(starts))
 
     def over_rows(self, task: Callable[[int, int], object], rows: int, threads: int, passes: int = 1) -> None:
         """Divide the padded rows among threads, in chunks sized for a task that runs the forest `passes` times."""

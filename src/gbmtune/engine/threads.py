@@ -28,7 +28,7 @@ def thread_count(threads: int | None) -> int:
     if threads is None or threads == -1:
         return all_cores()
     if not hasattr(threads, "__index__") or threads < 1:
-        raise InputError(f"threads is {threads!r}, but it must be at cpu_seconds 1, or None for all cores.")
+        raise InputError(f"threads is {threads!r}, but it must be at least 1, or None for all cores.")
     return int(threads)
 
 

@@ -7,6 +7,7 @@ from gbmtune.engine.binning import BinnedData
 from gbmtune.engine.kernels import layout
 from gbmtune.engine.kernels.barrier import SIGNALS
 from gbmtune.engine.kernels.layout import STEP, TILE, Rows, Settings, Workspace, aligned, row_stride, whole_tiles
+from gbmtune.engine.kernels.sampling import NEVER
 from gbmtune.engine.losses import Loss, Units
 from gbmtune.errors import InputError
 
@@ -14,8 +15,15 @@ _STRIPE_ROWS = 4096  # the most rows in a stripe, until there are _MOST_STRIPES
 _MOST_STRIPES = 64
 
 
+def stripe_count(size: int) -> int:
+    """The stripes depend on the rows alone, so sums over them do not depend on the threads."""
+    return 1 if size <= TILE else min(_MOST_STRIPES, max(2, 1 << (size // _STRIPE_ROWS).bit_length()))
+
+
 def make_cells(size: int, settings: Settings) -> Array:
-    return aligned((2 * whole_tiles(size),), np.int64 if settings.count_bits else np.int32)
+    return aligned(
+        (2 * whole_tiles(size),), np.int64 if settings.count_bits and not settings.spilled_bits else np.int32
+    )
 
 
 def make_rows(
@@ -24,8 +32,7 @@ def make_rows(
 ) -> Rows:  # fmt: skip
     """Training rows, if they have `cells`; otherwise validation rows."""
     size, partial = len(y), len(y) % STEP
-    # The stripes depend on the rows alone, so sums over them do not depend on the threads.
-    stripes = 1 if size <= TILE else min(_MOST_STRIPES, max(2, 1 << (size // _STRIPE_ROWS).bit_length()))
+    stripes = stripe_count(size)
     raw, tail = aligned((loss.outputs, row_stride(size)), np.float64), np.zeros((2, STEP))
     raw += units.first_raw
     if offset is not None:
@@ -57,8 +64,11 @@ def make_workspace(
     data: BinnedData, directions: Array, thinning: Array, settings: Settings, size: int, cells: Array, workers: int
 ) -> Workspace:
     groups, stride, nodes = len(data.group_bins), row_stride(size), 2 * settings.max_leaves
-    padded_directions = np.zeros(groups * layout.GROUP, np.float32)
-    padded_directions[: len(directions)] = directions[data.edges.sources]
+    candidates = np.zeros((workers, 2, 3, groups * layout.GROUP + layout.PANEL), np.int32)
+    candidates[:, :, layout.MIN_LEFT] = NEVER
+    candidates[:, :, layout.MIN_LEFT, : settings.features] = settings.min_samples
+    candidates[:, :, layout.DIRECTION, : len(directions)] = directions[data.edges.sources]
+    candidates[:, :, layout.FEATURE] = np.arange(candidates.shape[-1])
     # Only a leaf of many rows that may yet be split keeps its histogram.
     slots = min(settings.max_leaves if settings.best_first else settings.depth + 1, size // (settings.few_rows + 1))
     try:
@@ -74,7 +84,6 @@ def make_workspace(
         panels=panels,
         sparse=sparse,
         group_bins=data.group_bins,
-        directions=padded_directions,
         drawn=np.zeros(stride, np.uint8),
         thinning=thinning,
         cells=cells,
@@ -84,13 +93,15 @@ def make_workspace(
         splits=np.zeros((workers, nodes), layout.SPLIT),
         nodes=np.zeros((workers, nodes), layout.NODE),
         lists=np.empty((workers, 2, nodes), np.int64),
-        min_left=np.full((workers, 2, groups * layout.GROUP), settings.min_samples, np.int32),
+        candidates=candidates,
         small_rows=np.empty((workers, settings.few_rows), np.uint32),
         small_cells=np.empty((workers, 2 * settings.few_rows), cells.dtype),
-        ranks=aligned((workers, 2, layout.BINS, panels.shape[2]), np.uint8),
-        rank_rows=np.arange(layout.BINS, dtype=np.uint32),
+        small_panels=aligned((workers, settings.few_rows + layout.BINS, layout.PANEL), np.uint8),
+        small_candidates=np.zeros((workers, 3, layout.PANEL), np.int32),
+        small_bins=aligned((workers, layout.GROUP), np.int64),
+        ranks=aligned((workers, layout.BINS, layout.PANEL), np.uint8),
+        in_order=np.arange(settings.few_rows, dtype=np.uint32),
         tree=np.zeros((workers, settings.max_leaves), layout.LEAF),
-        leaf_ids=aligned((workers, TILE), np.uint16),
         residuals=np.empty(quantile_rows),
         residual_weights=np.empty(quantile_rows, np.int64),
         signals=aligned((SIGNALS,), np.int64),

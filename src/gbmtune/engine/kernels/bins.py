@@ -1,14 +1,19 @@
 """Bin edges from sorted values, and values to bins."""
 
+from typing import Any
+
 import numpy as np
 
 from gbmtune.arrays import Array
+from gbmtune.engine.kernels import simd
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import BINS, EDGE_SLOTS, TILE
-from gbmtune.engine.kernels.simd import count_true, load, prefetch
+from gbmtune.engine.kernels.layout import BINS, GROUP, STEP, TILE
+from gbmtune.engine.kernels.simd import convert, count_true, interleave, load, prefetch, reinterpret, store, where
 
 _VALUE_BINS = BINS - 1
 _ENOUGH_RUNS = 2048
+_FEW_BLOCKS = 4  # with fewer blocks of sixteen edges, comparing with all of them beats a search
+_ROWS_AT_ONCE = 128  # of a row-major matrix, which is then read from memory only once
 
 
 @inline
@@ -103,31 +108,67 @@ def bin_of(value: float, edges: Array, start: int) -> int:
     return coarse + fine + np.uint64(value == value)
 
 
+@inline
+def _fill_column(values: Array, step: int, edges: Array, bins: Array) -> None:
+    """bins[row] = bin_of(values[row * step]), comparing a vector of rows with one edge at a time."""
+    whole = len(bins) - len(bins) % STEP
+    blocks = np.int64(count_true(load(edges, BINS, 16) < np.inf))
+    searches = blocks >= _FEW_BLOCKS
+    if searches:
+        compared = edges[BINS : BINS + blocks]
+    else:
+        compared = edges[: 16 * blocks + np.int64(count_true(load(edges, 16 * blocks, 16) < np.inf))]
+    for row in range(0, whole, STEP):
+        vector = load(values, row, STEP) if step == 1 else simd.load_strided(values, row * step, step, STEP)
+        below = simd.integer_zeros(vector)
+        for edge in compared:
+            below = below + where(vector > edge, 1, simd.integer_zeros(vector))
+        below = below << 4 if searches else below
+        store(bins, row, convert(where(vector == vector, below + 1, below), np.uint8))
+    for row in range(whole if searches else 0):
+        bins[row] += count_true(values[np.uint64(row * step)] > load(edges, np.int64(bins[row]) & -16, 16))
+    for row in range(whole, len(bins)):
+        bins[row] = bin_of(values[row * step], edges, 0)
+
+
 @kernel
 def fill_bins(
     values: Array, row_step: int, column_step: int, sources: Array, edges: Array, columns: Array, start: int, stop: int
 ) -> None:
     """Bin these rows of column sources[f] by edges[f], into columns[f]."""
-    rows_at_once = 128 if row_step > 1 else stop - start  # so that a row-major matrix is read from memory only once
-    part = rows_at_once * row_step // max(1, len(sources)) if row_step > 1 else 0  # values to prefetch per feature
+    is_long = row_step > 1 and stop - start > _ROWS_AT_ONCE
+    rows_at_once = _ROWS_AT_ONCE if is_long else stop - start
+    part = rows_at_once * row_step // max(1, len(sources)) if is_long else 0  # values to prefetch for each feature
     for first in range(start, stop, rows_at_once):
         for feature in range(len(sources)):
-            for at in range(feature * part, (feature + 1) * part, 8):
+            for at in range(feature * part, (feature + 1) * part, 64 // values.itemsize):
                 prefetch(values, (first + rows_at_once) * row_step + at)
             column = values[first * row_step + sources[feature] * column_step :]
-            bins = columns[feature, first : min(stop, first + rows_at_once)]
-            for row in range(len(bins)):
-                bins[row] = bin_of(column[np.uint64(row * row_step)], edges, feature * EDGE_SLOTS)
+            _fill_column(column, row_step, edges[feature], columns[feature, first : min(stop, first + rows_at_once)])
+
+
+@inline
+def _two_features(columns: Array, feature: int, row: int) -> Any:
+    """Sixteen rows' bins of this feature and the next, as a uint16 for each row. The last feature fills any gap."""
+    last, stride = len(columns) - 1, columns.shape[1]
+    a, b = (
+        load(columns, min(feature, last) * stride + row, 16),
+        load(columns, min(feature + 1, last) * stride + row, 16),
+    )
+    return reinterpret(interleave(a, b), np.uint16)
 
 
 @kernel
 def fill_panels(columns: Array, panels: Array, start: int, stop: int) -> None:
-    """Copy these rows' bins to the row-major layout."""
-    width = panels.shape[2]
+    """Copy these rows' bins to the row-major layout, sixteen rows of a group at a time."""
+    _, rows, width = panels.shape
     for first in range(start, stop, TILE):
-        for feature in range(len(columns)):
-            source = columns[feature, first : min(stop, first + TILE)]
-            target = panels[feature // width, first:, feature % width]
-            prefetch(source, TILE)
-            for row in range(len(source)):
-                target[row] = source[row]
+        for feature in range(0, len(columns), GROUP):
+            for row in range(first, min(stop, first + TILE), 16):
+                low = interleave(_two_features(columns, feature, row), _two_features(columns, feature + 2, row))
+                high = interleave(_two_features(columns, feature + 4, row), _two_features(columns, feature + 6, row))
+                words = reinterpret(interleave(reinterpret(low, np.uint32), reinterpret(high, np.uint32)), np.uint64)
+                at = (feature // width * rows + row) * width + feature % width
+                for k in range(16):
+                    word = simd.filled(reinterpret(load(panels, at, GROUP), np.uint64), simd.lane(words, k))
+                    store(panels, at + k * width, reinterpret(word, np.uint8))

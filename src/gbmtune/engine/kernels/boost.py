@@ -2,33 +2,30 @@
 
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels.barrier import barrier, worker_range
+from gbmtune.engine.kernels.cells import fixed_point_scales, is_wide, pack_cells
 from gbmtune.engine.kernels.gradients import loss_and_gradients
 from gbmtune.engine.kernels.grow import grow
-from gbmtune.engine.kernels.histogram import fixed_point_scales, pack_cells
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import SQUARED, TILE, Rows, Rules, Settings, Workspace
+from gbmtune.engine.kernels.layout import BLOCK, SQUARED, Replay, Rows, Rules, Settings, Workspace
 from gbmtune.engine.kernels.leaves import set_leaves
-from gbmtune.engine.kernels.predict import add_tree
+from gbmtune.engine.kernels.predict import replay_forest
 from gbmtune.engine.kernels.sampling import draw_rows, mix
-
-_BLOCK = 2 * TILE  # rows that stay in the cache from applying a tree to taking their gradients
 
 
 @inner
-def _rescore(rows: Rows, settings: Settings, tree: Array, output: int, ids: Array, worker: int, workers: int) -> None:
-    """Add a tree to this worker's scores. After a round's last tree, compute the loss and gradients too."""
-    ends_round = output == len(rows.raw) - 1
+def _rescore(
+    rows: Rows, settings: Settings, forest: Array, starts: Array, replay: Replay, worker: int, workers: int
+) -> None:
+    """Add a round's trees to this worker's scores, and compute the loss and the gradients."""
     first, last = worker_range(len(rows.losses), worker, workers)
     for stripe in range(first, last):
-        if ends_round:
-            rows.losses[stripe] = 0.0
-            for k in range(len(rows.raw)):
-                rows.magnitudes[stripe, k, 0] = rows.magnitudes[stripe, k, 1] = 0.0
-        for start in range(rows.stripes[stripe], rows.stripes[stripe + 1], _BLOCK):
-            stop = min(start + _BLOCK, rows.stripes[stripe + 1])
-            add_tree(tree, rows.columns, start, stop, rows.raw[output], ids)
-            if ends_round:
-                loss_and_gradients(rows, settings.loss, settings.loss_parameter, stripe, start, stop)
+        rows.losses[stripe] = 0.0
+        for k in range(len(rows.raw)):
+            rows.magnitudes[stripe, k, 0] = rows.magnitudes[stripe, k, 1] = 0.0
+        for start in range(rows.stripes[stripe], rows.stripes[stripe + 1], BLOCK):
+            stop = min(start + BLOCK, rows.stripes[stripe + 1])
+            replay_forest(forest, starts, rows.columns, rows.raw, replay, start, stop)
+            loss_and_gradients(rows, settings.loss, settings.loss_parameter, stripe, start, stop)
 
 
 @inline
@@ -42,7 +39,7 @@ def _sum_in_order(values: Array) -> float:
 @kernel
 def boost(
     train: Rows, valid: Rows, space: Workspace, settings: Settings, progress: Array, forest: Array, starts: Array,
-    slice_work: float, worker: int, workers: int,
+    replay: Replay, slice_work: float, worker: int, workers: int,
 ) -> None:  # fmt: skip
     """Add trees to `forest` until the fit is finished, the array is full, or `slice_work` is spent.
 
@@ -52,11 +49,10 @@ def boost(
     filled, pause_at, finished = starts[trees], work + slice_work, False
     if not barrier(space.signals, workers):
         return
-    outputs, tree, ids = len(train.raw), space.tree[worker], space.leaf_ids[worker]
+    outputs, tree = len(train.raw), space.tree[worker]
     first, last = worker_range(len(train.losses), worker, workers)
-    if trees == 0:  # a tree of one empty leaf yields the first gradients
-        tree[0].value = 0.0
-        _rescore(train, settings, tree[:1], outputs - 1, ids, worker, workers)
+    if trees == 0:  # a round of no trees yields the first gradients
+        _rescore(train, settings, forest, starts[:1], replay, worker, workers)
         barrier(space.signals, workers)
 
     while not finished and work < pause_at and filled + len(tree) <= len(forest):
@@ -66,11 +62,11 @@ def boost(
             draw_rows(space.drawn, start, stop, train.size, settings.row_sample, settings.seed, round_)
 
         key = mix(mix(settings.seed, -1), trees)
-        scales = fixed_point_scales(train, output, space.thinning[output], settings.count_bits)
+        scales = fixed_point_scales(train, output, space.thinning[output], settings, is_wide(space.cells))
         start, stop = train.stripes[first], train.stripes[last]
         end, tally, gradient = pack_cells(
-            train.derivatives[output], scales, settings.count_bits, key, space.drawn, space.cells, space.rows[0],
-            start, stop,
+            train.derivatives[output], scales, settings.count_bits, settings.spilled_bits, key, space.drawn,
+            space.cells, space.rows[0], start, stop,
         )  # fmt: skip
         space.spans[worker, 0, 0], space.spans[worker, 0, 1] = start, end
         # The last node is spare: it carries this worker's sums to the others.
@@ -84,21 +80,25 @@ def boost(
         barrier(space.signals, workers)
 
         count_mask = (1 << settings.count_bits) - 1 if settings.count_bits else -1
-        min_hessian = max(256.0 if settings.count_bits else 1.0, settings.min_hessian * scales.hessian)
-        rules = Rules(settings.count_bits, count_mask, settings.min_samples, min_hessian, settings.l2 * scales.hessian)
+        # A leaf's Hessian must stand clear of its rows' rounding errors.
+        least = 256 if is_wide(space.cells) else 8 if settings.count_bits else 1
+        min_hessian = max(least, int(min(settings.min_hessian * scales.hessian, 2.0**60)))
+        l2 = settings.l2 * scales.hessian
+        rules = Rules(settings.count_bits, settings.spilled_bits, count_mask, settings.min_samples, min_hessian, l2)
         leaves, tree_work = grow(space, train.columns, settings, rules, key, worker, workers)
         set_leaves(space, train, settings, rules, scales, leaves, worker, workers)
-        _rescore(train, settings, tree[:leaves], output, ids, worker, workers)
-        _rescore(valid, settings, tree[:leaves], output, ids, worker, workers)
 
         if worker == 0:
             for k in range(leaves):
                 forest[filled + k] = tree[k]
             starts[trees + 1] = filled + leaves
         trees, filled = trees + 1, filled + leaves
-        row_work = (1.0 if settings.loss == SQUARED else 2.0) + 0.007 * leaves  # about nanoseconds, as in grow
-        work += 1000 + tree_work * (1.4 if settings.count_bits else 1.0) + (train.size + valid.size) * row_work
+        row_work = (1.0 if settings.loss == SQUARED else 2.0) + 0.007 * leaves  # about nanoseconds, as in Costs
+        work += 1000 + tree_work + (train.size + valid.size) * row_work
         if output == outputs - 1:
+            barrier(space.signals, workers)
+            _rescore(train, settings, forest, starts[trees - outputs : trees + 1], replay, worker, workers)
+            _rescore(valid, settings, forest, starts[trees - outputs : trees + 1], replay, worker, workers)
             barrier(space.signals, workers)
             loss = _sum_in_order(valid.losses)
             if round_ == 0 or valid.size == 0 or loss < valid.curve[best_round - 1]:

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import HUBER, QUANTILE, SOFTMAX, SQUARED, STEP, TWEEDIE, Rows
-from gbmtune.engine.kernels.simd import absolute, convert, filled, load, store, total, where
+from gbmtune.engine.kernels.layout import BLOCK, HUBER, LOGISTIC, QUANTILE, SOFTMAX, SQUARED, STEP, Rows
+from gbmtune.engine.kernels.simd import absolute, convert, filled, load, prefetch, store, total, where
 from gbmtune.engine.kernels.vectormath import exp, log
 
 
 @inline
 def _pointwise_loss(kind: int, parameter: float, raw: Any, y: Any) -> tuple[Any, Any, Any]:
-    """The loss (less any term in y alone), its gradient and its Hessian."""
+    """A number's loss (less any term in y alone), its gradient and its Hessian."""
     error, one = y - raw, filled(raw, 1.0)
     if kind == SQUARED:
         return error * error * 0.5, error, one
@@ -25,63 +26,93 @@ def _pointwise_loss(kind: int, parameter: float, raw: Any, y: Any) -> tuple[Any,
         capped = where(size > parameter, parameter, size)
         hessian = where(size > parameter, parameter / size, 1.0)
         return capped * (size - capped * 0.5), error * hessian, hessian
-    if kind == TWEEDIE:
-        low, high = 1.0 - parameter, 2.0 - parameter
-        observed = y if low == 0.0 else y * exp(raw * low)
-        expected = one if high == 0.0 else exp(raw * high)
-        loss = (raw if high == 0.0 else expected * (1.0 / high)) - (y * raw if low == 0.0 else observed * (1.0 / low))
-        return loss, observed - expected, expected * high - observed * low
-    # Logistic loss.
-    wrong = where(y > 0.5, 0.0 - raw, raw)  # the logit of the wrong class
-    tail = exp(0.0 - absolute(raw))
-    p_max = 1.0 / (1.0 + tail)
-    p_wrong = where(wrong > 0.0, p_max, tail * p_max)
-    loss = where(wrong > 0.0, wrong, 0.0) + log(1.0 + tail)
-    return loss, where(y > 0.5, p_wrong, 0.0 - p_wrong), tail * p_max * p_max
+    low, high = 1.0 - parameter, 2.0 - parameter  # Tweedie's deviance
+    observed = y if low == 0.0 else y * exp(raw * low)
+    expected = one if high == 0.0 else exp(raw * high)
+    loss = (raw if high == 0.0 else expected * (1.0 / high)) - (y * raw if low == 0.0 else observed * (1.0 / low))
+    return loss, observed - expected, expected * high - observed * low
 
 
 @inline
-def _store_derivatives(rows: Rows, output: int, at: int, gradient: Any, hessian: Any) -> None:
-    place = (output * rows.derivatives.shape[1] + at // STEP) * rows.derivatives.shape[2]
-    store(rows.derivatives, place, convert(gradient, np.float32))
-    store(rows.derivatives, place + STEP, convert(hessian, np.float32))
+def _place(derivatives: Array, output: int, at: int) -> int:
+    return (output * derivatives.shape[1] + at // STEP) * derivatives.shape[2]
+
+
+@inline
+def _store_derivatives(derivatives: Array, place: int, gradient: Any, hessian: Any, weight: Any) -> None:
+    store(derivatives, place, convert(gradient * weight, np.float32))
+    store(derivatives, place + STEP, convert(hessian * weight, np.float32))
+
+
+@inline
+def _logistic(raw: Any, y: Any, weight: Any, derivatives: Array, at: int) -> tuple[Any, Any]:
+    """Store any derivatives. The loss is the first result plus the log of the second."""
+    sign = where(y > 0.5, 1.0, filled(y, -1.0))
+    right = raw * sign  # the logit of the right class
+    tail = exp(0.0 - absolute(raw))
+    if derivatives.size:
+        odds = convert(tail, np.float32)
+        p_max = 1.0 / (1.0 + odds)
+        p_wrong = where(convert(right, np.float32) < 0.0, p_max, odds * p_max)
+        gradient, hessian = p_wrong * convert(sign, np.float32), odds * p_max * p_max
+        _store_derivatives(derivatives, _place(derivatives, 0, at), gradient, hessian, convert(weight, np.float32))
+    return where(right < 0.0, 0.0 - right, 0.0), 1.0 + tail
+
+
+@inline
+def _softmax(raw: Array, y: Any, weight: Any, derivatives: Array, at: int) -> tuple[Any, Any]:
+    """As `_logistic`, for more classes."""
+    (outputs, stride), highest = raw.shape, load(raw, at, STEP)
+    label_score = exp_sum = filled(highest, 0.0)
+    for k in range(outputs):
+        score = load(raw, k * stride + at, STEP)
+        highest, label_score = where(score > highest, score, highest), where(y == k, score, label_score)
+    for k in range(outputs):
+        term = exp(load(raw, k * stride + at, STEP) - highest)
+        exp_sum = exp_sum + term
+        if derivatives.size:
+            store(derivatives, _place(derivatives, k, at), convert(term, np.float32))
+    inverse, label, share = convert(1.0 / exp_sum, np.float32), convert(y, np.float32), convert(weight, np.float32)
+    # All classes step at once, and one of them is redundant; the factor keeps them from overshooting together.
+    damping = outputs / (outputs - 1)
+    for k in range(outputs if derivatives.size else 0):
+        place = _place(derivatives, k, at)
+        p = load(derivatives, place, STEP) * inverse
+        _store_derivatives(derivatives, place, where(label == k, 1.0 - p, 0.0 - p), p * (1.0 - p) * damping, share)
+    return highest - label_score, exp_sum
 
 
 @inner
 def loss_and_gradients(rows: Rows, kind: int, parameter: float, stripe: int, start: int, stop: int) -> None:
-    """Add these rows' weighted loss to the stripe's total. For training rows, also store and sum the derivatives."""
+    """Add a block's weighted loss to the stripe's total. For training rows, also store and sum the derivatives."""
     raw, derivatives = rows.raw, rows.derivatives
-    outputs, stride = raw.shape
-    _, steps, step_size = derivatives.shape
+    outputs, (_, steps, step_size) = len(raw), derivatives.shape
     zero = filled(load(raw, start, STEP), 0.0)
-    losses = zero
+    losses, product = zero, zero + 1.0
     for at in range(start, stop, STEP):
+        for ahead in range(at + BLOCK, at + BLOCK + STEP, 8):
+            prefetch(rows.y, ahead)
+            prefetch(raw, ahead)
         if at + STEP <= rows.size:
             y, weight = load(rows.y, at, STEP), load(rows.weights, at, STEP) if rows.weights.size else zero + 1.0
         else:
             y, weight = load(rows.tail, 0, STEP), load(rows.tail, STEP, STEP)
-        if kind != SOFTMAX:
+        if kind in (SOFTMAX, LOGISTIC):
+            if kind == SOFTMAX:
+                loss, factor = _softmax(raw, y, weight, derivatives, at)
+            else:
+                loss, factor = _logistic(load(raw, at, STEP), y, weight, derivatives, at)
+            if rows.weights.size or at + STEP > rows.size:
+                loss = loss + log(factor)
+            else:
+                product = product * factor  # one log then serves the whole block
+        else:
             y = y * rows.y_factor - rows.y_shift
             loss, gradient, hessian = _pointwise_loss(kind, parameter, load(raw, at, STEP), y)
-            losses = losses + loss * weight
             if steps:
-                _store_derivatives(rows, 0, at, gradient * weight, hessian * weight)
-            continue
-        highest, label_score, exp_sum = load(raw, at, STEP), zero, zero
-        for k in range(outputs):
-            score = load(raw, k * stride + at, STEP)
-            highest, label_score = where(score > highest, score, highest), where(y == k, score, label_score)
-        for k in range(outputs):
-            term = exp(load(raw, k * stride + at, STEP) - highest)
-            exp_sum = exp_sum + term
-            if steps:
-                store(derivatives, (k * steps + at // STEP) * step_size, convert(term, np.float32))
-        losses = losses + (log(exp_sum) + highest - label_score) * weight
-        # All classes step at once, and one of them is redundant; the factor keeps them from overshooting together.
-        inverse, damped = 1.0 / exp_sum, weight * (outputs / (outputs - 1))
-        for k in range(outputs if steps else 0):
-            p = convert(load(derivatives, (k * steps + at // STEP) * step_size, STEP), np.float64) * inverse
-            _store_derivatives(rows, k, at, (where(y == k, 1.0, zero) - p) * weight, p * (1.0 - p) * damped)
+                _store_derivatives(derivatives, _place(derivatives, 0, at), gradient, hessian, weight)
+        losses = losses + loss * weight
+    losses = losses + log(product)
     rows.losses[stripe] += total(losses)
 
     for k in range(outputs if steps else 0):

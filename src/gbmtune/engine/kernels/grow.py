@@ -3,9 +3,11 @@
 import numpy as np
 
 from gbmtune.arrays import Array
+from gbmtune.engine.kernels.cells import POSITIONS
 from gbmtune.engine.kernels.jit import inner
 from gbmtune.engine.kernels.layout import NO_SLOT, QUANTILE, Rules, Settings, Workspace
 from gbmtune.engine.kernels.siblings import can_split, search_siblings
+from gbmtune.engine.kernels.simd import bits_of, convert, count_true, gather, load, pick, store
 
 
 @inner
@@ -13,7 +15,14 @@ def _partition(rows: Array, column: Array, threshold: int, missing_right: int, c
     """Copy `rows` to `children`: left rows from the front, right rows from the back. Returns the left count."""
     shift, limit = np.uint8(missing_right), np.uint8(threshold - missing_right)  # bin 0 wraps round to 255
     left, last = np.uint64(0), np.uint64(len(rows) - 1)
-    for k in range(len(rows)):
+    whole = max(0, len(rows) - 8) & -8  # the vectors written to the front and to the back must not meet
+    for k in range(0, whole, 8):
+        is_left = convert(gather(column, rows, k, 8) - shift, np.int32) <= limit
+        ordered = pick(load(rows, k, 8), convert(load(POSITIONS, bits_of(is_left) * np.uint64(8), 8), np.int32))
+        store(children, left, ordered)
+        store(children, last + left - np.uint64(k + 7), ordered)
+        left += count_true(is_left)
+    for k in range(whole, len(rows)):
         row = rows[k]
         children[left] = children[last + left - np.uint64(k)] = row  # writing both spares a branch
         left += np.uint64(np.uint8(column[row] - shift) <= limit)
@@ -32,22 +41,20 @@ def grow(
     small = large = 0
     nodes[0].depth = nodes[0].leaf = nodes[0].children = 0
     nodes[0].slot = workers if (nodes[0].tally & rules.count_mask) > settings.few_rows else NO_SLOT
-    # Work is in about nanoseconds: for a row of a small node, a row of a kept histogram, and a search of all bins.
-    work, small_row_work, bins_work = 0.0, 1.0 + 0.3 * settings.features, 0.0
-    row_work = 1.0 + 0.3 * space.sparse.first + 0.5 * len(space.sparse.places) / max(1, len(space.sparse.starts))
-    for bins in space.group_bins:
-        bins_work += 2.5 * bins
+    work, costs = 0.0, settings.costs
 
     searching = can_split(nodes[0], settings.depth, rules)
     while True:
         if searching:
             search_siblings(space, columns, settings, rules, small, large, key, worker, workers)
-            work += (nodes[small].tally & rules.count_mask) * row_work * (nodes[large].slot != NO_SLOT)
+            if (nodes[large].tally & rules.count_mask) > costs.few_rows:
+                work += (nodes[small].tally & rules.count_mask) * costs.kept_row
             for side in range(1 if large == small else 2):
                 index = small if side else large  # the small child is queued last, so it is split while cached
                 node, node.best_worker = nodes[index], 0
-                rows_work = (node.tally & rules.count_mask) * small_row_work
-                work += rows_work + min(bins_work, 2 * rows_work) if node.slot == NO_SLOT else bins_work
+                count = node.tally & rules.count_mask
+                small_work = count * costs.small_row + min(costs.small_node, 200 + 3 * count * costs.small_row)
+                work += costs.kept_node if count > costs.few_rows else small_work
                 for other in range(1, workers):
                     if space.splits[other, index].score > space.splits[node.best_worker, index].score:
                         node.best_worker = other
@@ -88,7 +95,7 @@ def grow(
             middle = start + _partition(rows, columns[split.feature], split.threshold, split.missing_right, children)
             spans[parent.children, 0], spans[parent.children, 1] = start, middle
             spans[parent.children + 1, 0], spans[parent.children + 1, 1] = middle, stop
-            work += 0.4 * (parent.tally & rules.count_mask)
+            work += 0.3 * (parent.tally & rules.count_mask)
 
         # The larger child takes its parent's slot and the smaller a free slot. A child with few rows takes none.
         right_is_small = (right.tally & rules.count_mask) < (left.tally & rules.count_mask)

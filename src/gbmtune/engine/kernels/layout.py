@@ -11,14 +11,19 @@ from gbmtune.arrays import Array
 BINS = 256  # bin 0 holds missing values; values fall in bins 1 to 255
 EDGE_SLOTS = BINS + 16  # a feature's edges, padded with infinity, and then every sixteenth of them
 TILE = 512  # rows to which a tree is applied at once; arrays of rows are padded to whole tiles
-STEP = 32  # rows in one vector of gradients
+BLOCK = 2 * TILE  # rows that stay in the cache from applying a round's trees to taking their gradients
+MASK = TILE // 8  # the bytes in a bit mask of a tile's rows
+TABLE_MASKS = 34  # the masks from which any split of a feature can be put together: see masks.py
+STEP = 16  # rows in one vector of gradients
 GROUP = 8  # features whose histograms lie side by side, and are searched together
 PANEL = 32  # features whose bins lie side by side for one row, and are added up together
 BIN_SIZE = 2 * GROUP  # a histogram is [group][bin][feature of the group][tally, gradient]
 GROUP_SIZE = (BINS + 5) * BIN_SIZE  # padded, because groups a power of two apart would share cache sets
 PANEL_GROUPS = PANEL // GROUP
+MIN_LEFT, DIRECTION, FEATURE = range(3)  # the fields of Workspace.candidates
 NO_SLOT = -1  # the slot of a node that keeps no histogram
 _CACHE_LINE = 64
+_SPLITS_PER_TABLE = 12  # so many splits of a feature repay making its table
 
 # A tree is a list of leaves. All rows start in leaf 0, and leaf k takes from leaf `parent` the rows that go right.
 LEAF = np.dtype(
@@ -55,6 +60,16 @@ PROGRESS = np.dtype(
 SQUARED, QUANTILE, HUBER, TWEEDIE, LOGISTIC, SOFTMAX = range(6)
 
 
+class Costs(NamedTuple):
+    """The work of searching a node, in about nanoseconds: for each of its rows, and once. See engine/costs.py."""
+
+    few_rows: int  # up to here, a node is quicker without a kept histogram
+    kept_row: float
+    kept_node: float
+    small_row: float
+    small_node: float
+
+
 class Settings(NamedTuple):
     """The options of one fit, in the engine's units."""
 
@@ -77,7 +92,9 @@ class Settings(NamedTuple):
     features: int
     drawn_features: int  # how many features each node may split on
     random_thresholds: bool
-    count_bits: int  # the low bits of a wide cell's tally, which count rows; 0 for narrow cells (see histogram.py)
+    count_bits: int  # the low bits of a tally, which count rows; 0 if it holds no Hessian (see cells.py)
+    spilled_bits: int  # those of a narrow cell's tally beyond 32
+    costs: Costs  # on one thread, so that counted work does not depend on the threads
 
 
 class Scales(NamedTuple):
@@ -92,9 +109,10 @@ class Rules(NamedTuple):
     """What limits a split, in one tree's fixed-point units."""
 
     count_bits: int
+    spilled_bits: int
     count_mask: int
     min_samples: int
-    min_hessian: float
+    min_hessian: int
     l2: float
 
 
@@ -127,13 +145,21 @@ class Sparse(NamedTuple):
     places: Array  # uint32: the index of each non-default bin's cell in a histogram
 
 
+class Replay(NamedTuple):
+    """One thread's scratch memory for applying trees to a tile."""
+
+    members: Array  # uint8 [leaves + 8, MASK]: each leaf's rows
+    ids: Array  # uint8 [3 * TILE]: each row's leaf number
+    values: Array  # float32 [leaves + 8]
+    tables: Array  # uint8 [features, TABLE_MASKS, MASK], or empty if the splits are too few to repay them
+
+
 class Workspace(NamedTuple):
     """The inputs and scratch memory for growing a tree. A `workers` axis gives each thread a separate part."""
 
     panels: Array  # uint8 [panels, rows + slack, up to PANEL]: the bins again, by row
     sparse: Sparse
     group_bins: Array  # int64 [groups]: bins in use
-    directions: Array  # float32 [padded features]: monotone constraints
     drawn: Array  # uint8 [padded rows]: 1 for the rows in this round's sample
     thinning: Array  # float64 [outputs]: the thinning threshold, as a multiple of the mean absolute gradient
     cells: Array  # int32 (narrow) or int64 (wide) [padded rows * 2]: each row's tally and fixed-point gradient
@@ -143,13 +169,17 @@ class Workspace(NamedTuple):
     splits: Array  # SPLIT [workers, nodes]
     nodes: Array  # NODE [workers, nodes]: each worker has an identical copy of the tree
     lists: Array  # int64 [workers, 2, nodes]: the nodes that can be split, and the free histogram slots
-    min_left: Array  # int32 [workers, 2, padded features]: the fewest rows left of a split, in each sibling
+    # int32 [workers, 2 siblings, 3, padded features]: each feature's MIN_LEFT, the fewest rows left of a split; its
+    # DIRECTION, the monotone constraint; and its number, FEATURE.
+    candidates: Array
     small_rows: Array  # uint32 [workers, few_rows]: all rows of a node that keeps no histogram
     small_cells: Array  # as cells, [workers, 2 * few_rows]: the cell of each row in `small_rows`
-    ranks: Array  # uint8 [workers, 2, BINS, the panels' width]: a small node's bins in one panel, and their ranks
-    rank_rows: Array  # uint32 [BINS]: 0, 1, 2, ...: the row numbers in `ranks`
+    small_panels: Array  # uint8 [workers, few_rows + slack, PANEL]: their bins of some of the drawn features
+    small_candidates: Array  # int32 [workers, 3, PANEL]: those features
+    small_bins: Array  # int64 [workers, GROUP]: the bins in use in each group of them
+    ranks: Array  # uint8 [workers, BINS, PANEL]: `small_panels`, with ranks in place of bins
+    in_order: Array  # uint32 [few_rows]: 0, 1, 2, ...
     tree: Array  # LEAF [workers, max_leaves]
-    leaf_ids: Array  # uint16 [workers, TILE]
     residuals: Array  # float64 [rows] for quantile leaves, otherwise empty
     residual_weights: Array  # int64, likewise
     signals: Array  # int64: see barrier.py
@@ -160,6 +190,13 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _CACHE_LINE)
+
+
+def make_replay(leaves: int, features: int, splits: int) -> Replay:
+    """For trees of up to so many leaves, which together have so many splits."""
+    tables = aligned((features if splits > _SPLITS_PER_TABLE * features else 0, TABLE_MASKS, MASK), np.uint8)
+    members, ids = aligned((leaves + 8, MASK), np.uint8), aligned((3 * TILE,), np.uint8)
+    return Replay(members, ids, np.zeros(leaves + 8, np.float32), tables)
 
 
 def whole_tiles(rows: int) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels.barrier import barrier
 from gbmtune.engine.kernels.jit import inner
-from gbmtune.engine.kernels.layout import QUANTILE, Rows, Rules, Scales, Settings, Workspace
+from gbmtune.engine.kernels.layout import DIRECTION, QUANTILE, Rows, Rules, Scales, Settings, Workspace
 from gbmtune.engine.kernels.sampling import random_below
 
 
@@ -86,7 +86,7 @@ def set_leaves(
         left, right = nodes[node.children], nodes[node.children + 1]
         left.low = right.low = node.low
         left.high = right.high = node.high
-        direction = space.directions[tree[right.leaf].feature]
+        direction = space.candidates[worker, 0, DIRECTION, tree[right.leaf].feature]
         middle = min(max((left.value + right.value) / 2, node.low), node.high)
         if direction > 0:
             left.high = right.low = middle

@@ -1,7 +1,7 @@
-"""Applying trees to binned rows.
+"""Applying trees to binned rows, a tile at a time.
 
-A tree's splits are replayed in order over the leaf numbers of a whole tile of rows, which stay in registers, so
-nothing branches. Only a handful of rows are walked from the root instead.
+Each leaf has a mask of its rows (see masks.py). A tree's splits are replayed in order, and each moves rows from one
+mask to another, so nothing branches. The masks then become each row's leaf number, by which its value is looked up.
 """
 
 from typing import Any
@@ -9,116 +9,115 @@ from typing import Any
 import numpy as np
 
 from gbmtune.arrays import Array
-from gbmtune.engine.kernels.bins import bin_of
+from gbmtune.engine.kernels import simd
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import EDGE_SLOTS, TILE
-from gbmtune.engine.kernels.simd import convert, filled, lane_numbers, load, pick, prefetch, store, where
+from gbmtune.engine.kernels.layout import MASK, TILE, Replay
+from gbmtune.engine.kernels.masks import (
+    fill_tables,
+    first_rows,
+    goes_right,
+    goes_right_by_table,
+    mask_at,
+    set_mask,
+    transpose_bits,
+)
+from gbmtune.engine.kernels.simd import convert, filled, gather, load, pick, prefetch, reinterpret, store
 
 _LANES = 8  # the values of this many leaves fit in one register, where one instruction looks up eight rows
 
 
 @inline
-def goes_right(leaf: Any, columns: Array, at: int) -> Any:
-    """A mask of the tile's rows that this leaf's split sends right. Their bins begin at columns.flat[at]."""
-    return load(columns, at, TILE) - leaf.missing_right > leaf.threshold - leaf.missing_right  # 0 wraps round to 255
-
-
-@inline
-def _replay_splits(tree: Array, columns: Array, start: int, ids: Array, dtype: type) -> None:
-    leaf_ids = filled(convert(load(columns, start, TILE), dtype), 0)
-    for k in range(1, len(tree)):
-        leaf = tree[k]
-        at = np.int64(leaf.feature) * columns.shape[1] + start
-        prefetch(columns, at + TILE + k * 64 % TILE)
-        leaf_ids = where(goes_right(leaf, columns, at) & (leaf_ids == leaf.parent), k, leaf_ids)
-    store(ids, 0, convert(leaf_ids, np.uint16))
-
-
-@inline
-def add_values(tree: Array, ids: Array, scores: Array) -> None:
-    """Add the value of leaf ids[row] to each of the scores, whose number is a multiple of STEP."""
-    if len(tree) > _LANES:
-        for row in range(len(scores)):
-            scores[row] += tree[ids[row]].value
-        return
-    table = filled(convert(load(scores, 0, _LANES), np.float32), 0.0)
-    for k in range(len(tree)):
-        table = where(lane_numbers(table) == k, tree[k].value, table)
-    for row in range(0, len(scores), _LANES):
-        values = pick(table, convert(load(ids, row, _LANES), np.int32))
-        store(scores, row, load(scores, row, _LANES) + convert(values, np.float64))
-
-
-@inline
-def _find_leaves(tree: Array, columns: Array, start: int, ids: Array) -> None:
-    if len(tree) <= 256:
-        _replay_splits(tree, columns, start, ids, np.uint8)
-    else:
-        _replay_splits(tree, columns, start, ids, np.uint16)
+def move_rows(members: Array, parent: int, leaf: int, right: Any) -> None:
+    rows = mask_at(members, parent)
+    set_mask(members, leaf, rows & right)
+    set_mask(members, parent, rows ^ (rows & right))
 
 
 @inner
-def add_tree(tree: Array, columns: Array, start: int, stop: int, raw: Array, ids: Array) -> None:
-    """Add the tree's values to raw[start:stop]. Both ends are multiples of STEP."""
-    for first in range(start, stop, TILE):
-        _find_leaves(tree, columns, first, ids)
-        add_values(tree, ids, raw[first : min(stop, first + TILE)])
+def _find_members(tree: Array, columns: Array, start: int, rows: int, members: Array, tables: Array) -> None:
+    """Set the mask of each leaf's members, among so many rows from `start` on."""
+    set_mask(members, 0, first_rows(mask_at(members, 0), rows))
+    if len(tables):
+        for k in range(1, len(tree)):
+            leaf = tree[np.uint64(k)]
+            move_rows(members, leaf.parent, k, goes_right_by_table(leaf, tables))
+        return
+    for k in range(1, len(tree)):
+        leaf = tree[np.uint64(k)]
+        at = np.int64(leaf.feature) * columns.shape[1] + start
+        prefetch(columns, at + TILE + k * MASK % TILE)
+        move_rows(members, leaf.parent, k, goes_right(leaf, columns, at))
+
+
+@inline
+def _number_rows(members: Array, leaves: int, ids: Array) -> None:
+    """Use up the masks to write each row's leaf number: a tile of low bytes and, if needed, one of high bytes."""
+    none, bit, size = filled(mask_at(members, 0), 0), 0, 2 * TILE if leaves > 256 else TILE
+    while leaves > 1:  # eight masks give three bits of the number, and merge into one
+        for k in range(8):
+            set_mask(members, leaves + k, none)
+        ones = twos = fours = none
+        leaves = (leaves + 7) // 8
+        for k in range(leaves):
+            b, d = mask_at(members, 8 * k + 1), mask_at(members, 8 * k + 3)
+            f, h = mask_at(members, 8 * k + 5), mask_at(members, 8 * k + 7)
+            cd, gh = mask_at(members, 8 * k + 2) | d, mask_at(members, 8 * k + 6) | h
+            upper = mask_at(members, 8 * k + 4) | f | gh
+            ones, twos, fours = ones | b | d | f | h, twos | cd | gh, fours | upper
+            set_mask(members, k, mask_at(members, 8 * k) | b | cd | upper)
+        set_mask(ids, bit, ones)
+        set_mask(ids, bit + 1, twos)
+        set_mask(ids, bit + 2, fours)
+        bit += 3
+    for k in range(8):
+        set_mask(ids, bit + k, none)
+    for at in range(0, size, TILE):
+        transpose_bits(ids, at, ids, at)
+
+
+@inner
+def add_values(tree: Array, members: Array, ids: Array, values: Array, scores: Array) -> None:
+    """Add to each score the value of the leaf whose mask holds its row. The scores are a multiple of STEP."""
+    for k in range(len(tree)):
+        values[k] = tree[k].value
+    _number_rows(members, len(tree), ids)
+    if len(tree) > 256:
+        for row in range(len(scores)):
+            scores[row] += values[ids[row] + 256 * ids[TILE + row]]
+    elif len(tree) > _LANES:
+        for row in range(0, len(scores), _LANES):
+            store(scores, row, load(scores, row, _LANES) + convert(gather(values, ids, row, _LANES), np.float64))
+    else:
+        table = load(values, 0, _LANES)
+        for row in range(0, len(scores), _LANES):
+            found = pick(table, convert(load(ids, row, _LANES), np.int32))
+            store(scores, row, load(scores, row, _LANES) + convert(found, np.float64))
 
 
 @kernel
-def count_covers(leaves: Array, starts: Array, columns: Array, rows: int, ids: Array) -> None:
+def replay_forest(leaves: Array, starts: Array, columns: Array, raw: Array, own: Replay, start: int, stop: int) -> None:
+    """Add these trees to raw[:, start:stop], the first to output 0. Both ends are multiples of STEP."""
+    for first in range(start, stop, TILE):
+        if len(own.tables):
+            fill_tables(columns, first, own.tables, own.ids)
+        for output in range(len(raw)):  # one at a time, so that its scores stay in the cache
+            scores = raw[output, first : min(stop, first + TILE)]
+            for number in range(output, len(starts) - 1, len(raw)):
+                tree = leaves[starts[number] : starts[number + 1]]
+                _find_members(tree, columns, first, TILE, own.members, own.tables)
+                add_values(tree, own.members, own.ids, own.values, scores)
+
+
+@kernel
+def count_covers(leaves: Array, starts: Array, columns: Array, rows: int, own: Replay) -> None:
     """Set the cover of each leaf of these trees to how many of the rows end in it."""
-    for number in range(len(starts) - 1):
-        tree = leaves[starts[number] : starts[number + 1]]
-        for leaf in tree:
-            leaf.cover = 0
-        for first in range(0, rows, TILE):
-            _find_leaves(tree, columns, first, ids)
-            for row in range(min(TILE, rows - first)):
-                tree[ids[row]].cover += 1
-
-
-@kernel
-def replay_forest(leaves: Array, starts: Array, columns: Array, raw: Array, ids: Array, start: int, stop: int) -> None:
-    """Add all trees to raw[:, start:stop]."""
-    for first in range(start, stop, TILE):
+    for leaf in leaves[starts[0] : starts[-1]]:
+        leaf.cover = 0
+    for first in range(0, rows, TILE):
+        if len(own.tables):
+            fill_tables(columns, first, own.tables, own.ids)
         for number in range(len(starts) - 1):
             tree = leaves[starts[number] : starts[number + 1]]
-            add_tree(tree, columns, first, min(stop, first + TILE), raw[number % len(raw)], ids)
-
-
-@kernel
-def link_splits(leaves: Array, starts: Array, links: Array) -> None:
-    """Set links[k, 0] and links[k, 1] to the next split on the left and on the right of split k, or 0 at a leaf.
-
-    links[0, 1] is the root's split.
-    """
-    for number in range(len(starts) - 1):
-        tree, tree_links = leaves[starts[number] : starts[number + 1]], links[starts[number] : starts[number + 1]]
-        for k in range(len(tree) - 1, 0, -1):
-            tree_links[k, 0] = tree_links[tree[k].parent, 1]
-            tree_links[tree[k].parent, 1] = k
-
-
-@kernel
-def walk_forest(
-    leaves: Array, starts: Array, links: Array, values: Array, row_step: int, column_step: int,
-    sources: Array, edges: Array, bins: Array, raw: Array,
-) -> None:  # fmt: skip
-    """Add all trees to `raw`, row by row. For a few rows this is quicker than replaying a tile."""
-    for row in range(raw.shape[1]):
-        for feature in range(len(sources)):
-            value = values[row * row_step + sources[feature] * column_step]
-            bins[feature] = bin_of(value, edges, feature * EDGE_SLOTS)
-        output = 0
-        for tree in range(len(starts) - 1):
-            start = np.uint64(starts[tree])
-            leaf, split = np.uint64(0), np.uint64(links[start, 1])
-            while split:
-                rule = leaves[start + split]
-                shift = rule.missing_right
-                right = np.uint8(bins[rule.feature] - shift) > np.uint8(rule.threshold - shift)
-                leaf = split if right else leaf
-                split = np.uint64(links[start + split, np.uint64(right)])
-            raw[output, row] += leaves[start + leaf].value
-            output = output + 1 if output + 1 < len(raw) else 0
+            _find_members(tree, columns, first, rows - first, own.members, own.tables)
+            for k in range(len(tree)):
+                tree[k].cover += simd.total(simd.count_bits(reinterpret(mask_at(own.members, k), np.uint64)))

@@ -53,19 +53,27 @@ def draw_rows(drawn: Array, start: int, stop: int, size: int, row_sample: float,
 
 
 @inline
+def uniform(like: Any, key: int) -> Any:
+    """A float32 between 0 and 1 for each lane of `like`, from the key's low 32 bits."""
+    # Steps of the golden ratio from a random start: each lane is uniform, and together they leave no large gap.
+    spread = (lane_numbers(reinterpret(like, np.uint32)) * 0x9E3779B1 + key) >> 9
+    return (convert(spread, np.float32) + 0.5) * 2.0**-23
+
+
+@inline
 def thin(gradients: Any, threshold: float, key: int) -> tuple[Any, Any]:
     """Keep each row with probability p = min(1, |gradient| / threshold). Returns the kept rows, and 1 / p."""
-    # Steps of the golden ratio from a random start: each lane is uniform, and together they leave no large gap.
-    spread = (lane_numbers(reinterpret(gradients, np.uint32)) * 0x9E3779B1 + key) >> 8
     size = absolute(gradients)
-    kept = size > (convert(spread, np.float32) + 1.0) * (threshold / 2**24)
+    kept = size > uniform(gradients, key) * threshold
     return kept, where(kept & (size < threshold), threshold / size, 1.0)
 
 
 @inner
-def draw_features(min_left: Array, features: int, wanted: int, min_samples: int, spare: int, key: int) -> None:
+def draw_features(min_left: Array, wanted: int, min_samples: int, spare: int, key: int) -> None:
     """Draw `wanted` features: min_left is min_samples + a random 0 to `spare` for them, NEVER for the rest."""
-    for feature in range(features):
-        chosen = random_below(features - feature, key, feature) < wanted
-        wanted -= chosen
-        min_left[feature] = min_samples + random_below(spare + 1, key, features + feature) if chosen else NEVER
+    min_left[:] = NEVER
+    for last in range(len(min_left) - wanted, len(min_left)):  # Floyd's algorithm
+        bits = mix(key, last)
+        feature = np.uint64((bits >> 32) * (last + 1) >> 31)
+        feature = feature if min_left[feature] == NEVER else np.uint64(last)
+        min_left[feature] = min_samples + ((bits & 2**31 - 1) * (spare + 1) >> 31)

@@ -12,8 +12,10 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels.jit import inner, kernel
-from gbmtune.engine.kernels.layout import BINS, STEP
+from gbmtune.engine.kernels.layout import BINS
 from gbmtune.engine.kernels.simd import filled, load, store, where
+
+_LANES = 32
 
 # What a leaf's path asks of one feature: a bin from `low` to `high`, or a missing value if `missing` is set.
 CONDITION = np.dtype([(name, np.int64) for name in ("feature", "low", "high", "missing")] + [("share", np.float64)])
@@ -74,21 +76,21 @@ def add_shapley_values(
             length = _trace_path(tree, branches, leaf, path)
             for j in range(length):
                 condition = path[j]
-                for at in range(start, stop, STEP):
-                    bins = load(columns, condition.feature * columns.shape[1] + at, STEP)
+                for at in range(start, stop, _LANES):
+                    bins = load(columns, condition.feature * columns.shape[1] + at, _LANES)
                     seen = where((bins > condition.low - 1) & (condition.high >= bins), 1, filled(bins, 0))
                     store(inside, j * inside.shape[1] + at - start, where(bins == 0, condition.missing, seen))
             order = (length + 1) // 2
             for point in range(order):
                 t, weight = points[order, point], weights[order, point] * tree[leaf].value
-                for at in range(start, stop, STEP):
-                    product = filled(load(values, 0, STEP), weight)
+                for at in range(start, stop, _LANES):
+                    product = filled(load(values, 0, _LANES), weight)
                     for j in range(length):
-                        known = load(inside, j * inside.shape[1] + at - start, STEP) > 0
+                        known = load(inside, j * inside.shape[1] + at - start, _LANES) > 0
                         absent = path[j].share * (1 - t)
                         product = product * where(known, absent + t, filled(product, absent))
                     for j in range(length):
-                        known, share = load(inside, j * inside.shape[1] + at - start, STEP) > 0, path[j].share
+                        known, share = load(inside, j * inside.shape[1] + at - start, _LANES) > 0, path[j].share
                         factor = where(known, (1 - share) / (share * (1 - t) + t), filled(product, -1 / (1 - t)))
                         place = (output * features + path[j].feature) * stride + at
-                        store(values, place, load(values, place, STEP) + product * factor)
+                        store(values, place, load(values, place, _LANES) + product * factor)

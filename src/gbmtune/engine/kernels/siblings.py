@@ -7,11 +7,11 @@ from gbmtune.engine.kernels import layout
 from gbmtune.engine.kernels.barrier import barrier, worker_range
 from gbmtune.engine.kernels.histogram import accumulate, clear, combine
 from gbmtune.engine.kernels.jit import inline
-from gbmtune.engine.kernels.layout import GROUP, GROUP_SIZE, NO_SLOT, PANEL, Rules, Settings, Workspace
+from gbmtune.engine.kernels.layout import GROUP, GROUP_SIZE, MIN_LEFT, NO_SLOT, PANEL, Rules, Settings, Workspace
 from gbmtune.engine.kernels.sampling import draw_features, mix
 from gbmtune.engine.kernels.small_nodes import search_small_node
 from gbmtune.engine.kernels.sparse import accumulate_sparse, fill_default_bins
-from gbmtune.engine.kernels.split import finish_split, search_group
+from gbmtune.engine.kernels.split import finish_split, try_all_thresholds, try_random_thresholds
 
 _MANY_ROWS = 1024  # above this, dividing a node's rows among workers repays merging their histograms
 
@@ -68,16 +68,17 @@ def search_siblings(
 
     first, stop = worker_range(groups, worker, workers)
     for side in range(siblings):
-        node, min_left = large if side else small, space.min_left[worker, side]
+        node, candidates = large if side else small, space.candidates[worker, side]
         splits[node].score = splits[node].gain = 0.0
         if not can_split(nodes[node], settings.depth, rules):
             continue
         if settings.drawn_features < settings.features or settings.random_thresholds:
             spare = ((nodes[node].tally & rules.count_mask) - 2 * rules.min_samples) * settings.random_thresholds
-            drawn = settings.drawn_features
-            draw_features(min_left, settings.features, drawn, rules.min_samples, spare, mix(key, node))
+            min_left = candidates[MIN_LEFT, : settings.features]
+            draw_features(min_left, settings.drawn_features, rules.min_samples, spare, mix(key, node))
         if nodes[node].slot == NO_SLOT:
-            search_small_node(space, columns, settings, rules, node, min_left, first, stop, worker, workers)
+            end = min(stop * GROUP, settings.features)
+            search_small_node(space, columns, settings, rules, node, candidates, first * GROUP, end, worker, workers)
 
     while first < stop and nodes[large].slot != NO_SLOT:  # one panel at a time, while its histograms are in the cache
         last = min(stop, (first // layout.PANEL_GROUPS + 1) * layout.PANEL_GROUPS)
@@ -97,10 +98,13 @@ def search_siblings(
                 if can_split(nodes[node], settings.depth, rules):
                     if side and has_slot:
                         combine(large_hist, large_hist, small_hist, True, group, bins)
-                    histogram, min_left = histogram[group * GROUP_SIZE :], space.min_left[worker, side]
-                    search_group(
-                        histogram, group, bins, nodes[node], settings, rules, min_left, space.directions, splits[node]
-                    )
+                    histogram, candidates = histogram[group * GROUP_SIZE :], space.candidates[worker, side]
+                    if settings.random_thresholds:
+                        try_random_thresholds(
+                            histogram, bins, nodes[node], rules, candidates, group * GROUP, splits[node]
+                        )
+                    else:
+                        try_all_thresholds(histogram, bins, nodes[node], rules, candidates, group * GROUP, splits[node])
         first = last
     for side in range(siblings):
         node = large if side else small

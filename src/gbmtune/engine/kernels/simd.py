@@ -98,6 +98,12 @@ def _call_llvm(builder: Any, name: str, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
+def _constant(lanes: Any) -> int:
+    if not isinstance(lanes, types.IntegerLiteral):
+        raise TypingError("lanes must be a constant")
+    return lanes.literal_value
+
+
 def address_of(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int = 0) -> Any:
     """The address of array.flat[at], where `at` is a 64-bit integer."""
     fields = context.make_array(kind)(context, builder, array)
@@ -110,15 +116,46 @@ def address_of(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes
 @define_intrinsic
 def load(array: Any, at: Any, lanes: Any) -> Any:
     """array.flat[at : at + lanes] of a contiguous array. `lanes` is a constant."""
-    if not isinstance(lanes, types.IntegerLiteral):
-        raise TypingError("lanes must be a constant")
-    vector = Vector(array.dtype, lanes.literal_value)
+    vector = Vector(array.dtype, _constant(lanes))
 
     def emit(context: Any, builder: Any, values: Any, at: Any, _: Any) -> Any:
         address = address_of(context, builder, array, values, at, vector.lanes)
         return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=1)
 
     return vector, emit
+
+
+def _load_lanes(context: Any, builder: Any, array: Any, values: Any, places: list[Any]) -> Any:
+    result = ir.Constant(context.get_value_type(Vector(array.dtype, len(places))), ir.Undefined)
+    for k, at in enumerate(places):
+        result = builder.insert_element(
+            result, builder.load(address_of(context, builder, array, values, at, 1)), _INT32(k)
+        )
+    return result
+
+
+@define_intrinsic
+def gather(array: Any, indexes: Any, at: Any, lanes: Any) -> Any:
+    """array.flat[indexes[at : at + lanes]], for unsigned indexes. Plain loads beat most processors' own gather."""
+    count = _constant(lanes)
+
+    def emit(context: Any, builder: Any, values: Any, places: Any, at: Any, _: Any) -> Any:
+        each = [address_of(context, builder, indexes, places, builder.add(at, at.type(k)), 1) for k in range(count)]
+        return _load_lanes(context, builder, array, values, [builder.zext(builder.load(p), at.type) for p in each])
+
+    return Vector(array.dtype, count), emit
+
+
+@define_intrinsic
+def load_strided(array: Any, at: Any, step: Any, lanes: Any) -> Any:
+    """array.flat[at : at + lanes * step : step]"""
+    count = _constant(lanes)
+
+    def emit(context: Any, builder: Any, values: Any, at: Any, step: Any, _: Any) -> Any:
+        places = [builder.add(at, builder.mul(step, at.type(k))) for k in range(count)]
+        return _load_lanes(context, builder, array, values, places)
+
+    return Vector(array.dtype, count), emit
 
 
 @define_intrinsic
@@ -232,16 +269,25 @@ def largest(vector: Any) -> Any:
     return vector.dtype, emit
 
 
-@define_intrinsic
-def unzip(vector: Any) -> Any:
-    """vector[0::2], vector[1::2]"""
+def _two_parts(vector: Any, first: range, second: range) -> Any:
     result = types.UniTuple(Vector(vector.dtype, vector.lanes // 2), 2)
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        halves = [_permute(builder, value, [*range(first, vector.lanes, 2)]) for first in (0, 1)]
-        return context.make_tuple(builder, result, halves)
+        return context.make_tuple(builder, result, [_permute(builder, value, [*part]) for part in (first, second)])
 
     return result, emit
+
+
+@define_intrinsic
+def unzip(vector: Any) -> Any:
+    """vector[0::2], vector[1::2]"""
+    return _two_parts(vector, range(0, vector.lanes, 2), range(1, vector.lanes, 2))
+
+
+@define_intrinsic
+def halves(vector: Any) -> Any:
+    """The inverse of `join`."""
+    return _two_parts(vector, range(vector.lanes // 2), range(vector.lanes // 2, vector.lanes))
 
 
 @define_intrinsic
@@ -274,11 +320,11 @@ def reinterpret(vector: Any, dtype: Any) -> Any:
 
 @define_intrinsic
 def convert(vector: Any, dtype: Any) -> Any:
-    """As numpy's `astype`, but floats do not become integers (see `vectormath.round_to_integer`)."""
+    """As numpy's `astype`, for values that fit. `vectormath.round_to_integer` is quicker from float64."""
     source, result = vector.dtype, Vector(_element(dtype), vector.lanes)
     grows = result.dtype.bitwidth > source.bitwidth
     if isinstance(source, types.Float):
-        operation = "fpext" if grows else "fptrunc"
+        operation = "fptosi" if isinstance(result.dtype, types.Integer) else "fpext" if grows else "fptrunc"
     elif isinstance(result.dtype, types.Float):
         operation = "sitofp"
     else:
@@ -293,6 +339,19 @@ def convert(vector: Any, dtype: Any) -> Any:
 @define_intrinsic
 def absolute(vector: Any) -> Any:
     return vector, lambda _, builder, value: _call_llvm(builder, "fabs", value)
+
+
+@define_intrinsic
+def count_bits(vector: Any) -> Any:
+    """As numpy's `bitwise_count`, but in the vector's own type."""
+    return vector, lambda _, builder, value: _call_llvm(builder, "ctpop", value)
+
+
+@define_intrinsic
+def integer_zeros(like: Any) -> Any:
+    """Zeros as wide as the lanes of `like`, so that its comparisons can be counted in them without moving a lane."""
+    result = Vector(types.Integer.from_bitwidth(like.dtype.bitwidth), like.lanes)
+    return result, lambda context, *_: ir.Constant(context.get_value_type(result), None)
 
 
 @define_intrinsic

@@ -1,80 +1,131 @@
-"""The split search in a node of few rows. Its histogram would be nearly empty, so it keeps none.
+"""The split search in a node that keeps no histogram, because its rows are quicker to read again.
 
-The histogram is built one panel at a time in scratch memory, which stays in the cache. Where bins far outnumber rows,
-each bin is first replaced by its rank within the node, which shortens the search and finds the same split.
+The node's rows of the drawn features are copied to a panel of their own, 32 features at a time, which stays in the
+cache. Random thresholds then need no histogram at all. Otherwise one is built in scratch memory; where bins far
+outnumber rows, each is first replaced by its rank within the node. The split is the one that a kept histogram gives.
 """
 
 import numpy as np
 
 from gbmtune.arrays import Array
+from gbmtune.engine.kernels import simd
+from gbmtune.engine.kernels.cells import unpack
 from gbmtune.engine.kernels.histogram import accumulate, clear
 from gbmtune.engine.kernels.jit import inline, inner
-from gbmtune.engine.kernels.layout import BINS, GROUP, GROUP_SIZE, PANEL, PANEL_GROUPS, Rules, Settings, Workspace
-from gbmtune.engine.kernels.simd import filled, load, store, where
-from gbmtune.engine.kernels.split import finish_split, search_group
+from gbmtune.engine.kernels.layout import BINS, FEATURE, GROUP, GROUP_SIZE, MIN_LEFT, PANEL, Rules, Settings, Workspace
+from gbmtune.engine.kernels.random_cuts import try_random_cuts
+from gbmtune.engine.kernels.sampling import NEVER
+from gbmtune.engine.kernels.simd import filled, lane_numbers, load, store, where
+from gbmtune.engine.kernels.split import finish_split, try_all_thresholds
 
 BINS_PER_RANK = 3  # ranking pays when there are more bins than this for each row
 _RANK_LANES = 128  # bins that are ranked at once
+_PIECE = 16  # one instruction picks any of so many bytes
 
 
 @inline
-def _rank_bins(panel: Array, rows: Array, bins: Array, ranks: Array) -> None:
-    """ranks[k, feature] is 1 + how many of the rows have a lower bin than rows[k], or 0 for a missing value."""
-    width = panel.shape[1]
-    size = len(rows) * width
-    for k in range(len(rows)):
-        store(bins, k * width, load(panel, np.int64(rows[k]) * width, PANEL))
+def _copy_drawn(
+    panels: Array, rows: Array, candidates: Array, start: int, stop: int, panel: Array, chosen: Array, order: Array
+) -> tuple[int, int]:
+    """Copy the next drawn features from `start` on, until `panel` is full. Returns how many, and where to go on."""
+    width, size, count = panels.shape[2], panels.shape[1] * panels.shape[2], 0
+    chosen[MIN_LEFT] = NEVER
+    while start < stop and count < PANEL:
+        piece, before, target = start & -_PIECE, count, min(count, PANEL - _PIECE)
+        end = min(stop, piece + _PIECE)
+        drawn = np.int64(simd.bits_of(load(candidates, piece, _PIECE) < NEVER)) & (1 << end - piece) - (
+            1 << start - piece
+        )
+        while drawn and count < PANEL:
+            place = simd.lowest_bit(np.uint64(drawn))
+            order[0, count - target] = place
+            for field in range(3):
+                chosen[field, count] = candidates[field, piece + place]
+            count, drawn = count + 1, drawn & drawn - 1
+        start = piece + simd.lowest_bit(np.uint64(drawn)) if drawn else end
+        first = piece // PANEL * size + piece % PANEL
+        is_new = lane_numbers(load(panel, 0, _PIECE)) >= before - target
+        for k in range(len(rows) if count > before else 0):
+            at = first + np.int64(rows[k]) * width
+            simd.prefetch(panels, at + size)
+            # LLVM makes one instruction of `pick` only if its places are loaded here, and not before the loop.
+            picked = simd.pick(load(panels, at, _PIECE), load(order, 0, _PIECE) & _PIECE - 1)
+            store(panel, k * PANEL + target, where(is_new, picked, load(panel, k * PANEL + target, _PIECE)))
+    return count, start
+
+
+@inline
+def _rank_bins(bins: Array, rows: int, features: int, ranks: Array) -> None:
+    """For the first features, a row's rank is 1 + how many rows have a lower bin, or 0 for a missing value."""
+    size = rows * PANEL
     # With a second copy after the first, a load shifted by whole rows pairs each lane with every other row's bin.
-    for at in range(0, size, _RANK_LANES):
-        store(bins, size + at, load(bins, at, _RANK_LANES))
+    for at in range(0, size, PANEL):
+        store(bins, size + at, load(bins, at, PANEL))
     for at in range(0, size, _RANK_LANES):
         current = load(bins, at, _RANK_LANES)
         rank = where(current > 0, 1, filled(current, 0))
-        for other in range(at + width, at + size, width):
+        for other in range(at + PANEL, at + size, PANEL):
             rank = where(load(bins, other, _RANK_LANES) < current, rank + 1, rank)
-        store(ranks, at, rank)
+        store(ranks, at, where((lane_numbers(rank) & PANEL - 1) < features, rank, current))
+
+
+@inline
+def _most_bins(group_bins: Array, chosen: Array, start: int, stop: int) -> int:
+    most = 0
+    for feature in chosen[FEATURE, start:stop]:
+        most = max(most, group_bins[np.uint64(feature) // np.uint64(GROUP)])
+    return most
 
 
 @inner
 def search_small_node(
-    space: Workspace, columns: Array, settings: Settings, rules: Rules, index: int, min_left: Array,
-    first: int, stop: int, worker: int, workers: int,
+    space: Workspace, columns: Array, settings: Settings, rules: Rules, index: int, candidates: Array,
+    start: int, stop: int, worker: int, workers: int,
 ) -> None:  # fmt: skip
-    """Write the node's best split on the groups `first` to `stop` to `space.splits`."""
+    """Write the node's best split on the features `start` to `stop` to `space.splits`."""
     node, split, group_bins = space.nodes[worker, index], space.splits[worker, index], space.group_bins
-    scratch, ranks, cells = space.histograms[worker], space.ranks[worker], space.small_cells[worker]
-    rows, count = space.small_rows[worker, : node.tally & rules.count_mask], 0
+    scratch, cells, chosen = space.histograms[worker], space.small_cells[worker], space.small_candidates[worker]
+    rows, panel, count = space.small_rows[worker, : node.tally & rules.count_mask], space.small_panels[worker], 0
     for owner in range(workers):
         for row in space.rows[node.depth % 2, space.spans[owner, index, 0] : space.spans[owner, index, 1]]:
-            rows[count] = row
-            store(cells, 2 * count, load(space.cells, 2 * np.int64(row), 2))
+            rows[np.uint64(count)], cell = row, load(space.cells, 2 * np.int64(row), 2)
+            if settings.random_thresholds:
+                tally, gradient = simd.unzip(cell)
+                _, hessian, gradient = unpack(tally, gradient, rules)
+                cell = simd.interleave(hessian, gradient)
+            store(cells, 2 * count, cell)
             count += 1
 
-    while first < stop:
-        ranked, last = group_bins[first] > BINS_PER_RANK * count, first + 1
-        while last < stop and last % PANEL_GROUPS and (group_bins[last] > BINS_PER_RANK * count) == ranked:
-            last += 1
-        for group in range(first, last):
-            clear(scratch, group - first, count + 2 if ranked else group_bins[group])
-        panel, features = space.panels[first // PANEL_GROUPS], min(last * GROUP, settings.features) - first * GROUP
-        if ranked:
-            _rank_bins(panel, rows, ranks[0], ranks[1])
-            accumulate(scratch, ranks[1], first * GROUP % PANEL, features, space.rank_rows[:count], cells, False)
-        else:
-            accumulate(scratch, panel, first * GROUP % PANEL, features, rows, space.cells, False)
-        for group in range(first, last):
-            histogram, bins = scratch[(group - first) * GROUP_SIZE :], count + 1 if ranked else group_bins[group]
-            search_group(histogram, group, bins, node, settings, rules, min_left, space.directions, split)
-        first = last
+    while start < stop:
+        features, start = _copy_drawn(space.panels, rows, candidates, start, stop, panel, chosen, space.ranks[worker])
+        if features and settings.random_thresholds:
+            bins = _most_bins(group_bins, chosen, 0, features)
+            try_random_cuts(panel, cells, bins, node, rules, chosen, features, scratch, split)
+        elif features:
+            ranked, sizes = 0, space.small_bins[worker]
+            for group in range((features + GROUP - 1) // GROUP):
+                sizes[group] = _most_bins(group_bins, chosen, group * GROUP, min(features, (group + 1) * GROUP))
+                if ranked == group and sizes[group] > BINS_PER_RANK * count:
+                    ranked, sizes[group] = ranked + 1, count + 2 & -2
+                clear(scratch, group, sizes[group])
+            if ranked:
+                _rank_bins(panel, count, ranked * GROUP, space.ranks[worker])
+            bins_by_row = space.ranks[worker] if ranked else panel
+            accumulate(scratch, bins_by_row, 0, features, space.in_order[:count], cells, False)
+            for at in range(0, features, GROUP):
+                try_all_thresholds(
+                    scratch[at // GROUP * GROUP_SIZE :], sizes[at // GROUP], node, rules, chosen, at, split
+                )
 
-    if split.score > 0.0:  # the threshold may be a rank: find the bin that has as many rows to its left
+    if split.score > 0.0:  # the threshold is still unknown, or a rank: find the bin that has as many rows to its left
         counts, column = scratch[:BINS], columns[split.feature]
-        counts[:] = 0
+        bins = group_bins[split.feature // GROUP]
+        counts[:bins] = 0
         for row in rows:
             counts[column[row]] += 1
         threshold, lacking = 0, (split.tally & rules.count_mask) - (0 if split.missing_right else counts[0])
         while lacking > 0:
             threshold += 1
-            lacking -= counts[threshold]
+            lacking -= counts[np.uint64(threshold)]
         split.threshold = threshold
-        finish_split(counts, 1, group_bins[split.feature // GROUP], node, rules, split)
+        finish_split(counts, 1, bins, node, rules, split)

@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 
 from gbmtune.arrays import Array
-from gbmtune.engine.kernels.histogram import AHEAD, add_cell
-from gbmtune.engine.kernels.jit import inline, inner, kernel
+from gbmtune.engine.kernels.cells import is_wide, plus
+from gbmtune.engine.kernels.histogram import AHEAD, add_cell, cell_index
+from gbmtune.engine.kernels.jit import inner, kernel
 from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, STEP, TILE, Sparse
 from gbmtune.engine.kernels.simd import bits_of, filled, lane, load, lowest_bit, prefetch, reinterpret
-
-
-@inline
-def _cell_index(feature: int, bin_: int) -> int:
-    return feature // GROUP * GROUP_SIZE + bin_ * BIN_SIZE + feature % GROUP * 2
 
 
 @kernel
@@ -33,7 +29,7 @@ def list_nondefault(columns: Array, defaults: Array, ends: Array, places: Array,
                 while nondefault:
                     row = at + lowest_bit(nondefault)
                     if len(places):
-                        places[tile_ends[row]] = _cell_index(feature, bins[row])
+                        places[tile_ends[row]] = cell_index(feature, bins[row])
                     tile_ends[row] += 1
                     nondefault &= nondefault - np.uint64(1)
 
@@ -58,9 +54,13 @@ def fill_default_bins(histogram: Array, sparse: Sparse, group: int, bins: int, n
     """Set each default bin to the node's sums minus the feature's other bins."""
     sums = filled(load(histogram, 0, BIN_SIZE), 0)
     for bin_ in range(bins):
-        sums = sums + load(histogram, group * GROUP_SIZE + bin_ * BIN_SIZE, BIN_SIZE)
+        sums = plus(sums, load(histogram, group * GROUP_SIZE + bin_ * BIN_SIZE, BIN_SIZE))
     end = sparse.first + len(sparse.defaults)
     for feature in range(max(group * GROUP, sparse.first), min((group + 1) * GROUP, end)):
-        at = _cell_index(feature, sparse.defaults[feature - sparse.first])
-        histogram[at] = node.tally - lane(sums, feature % GROUP * 2)
-        histogram[at + 1] = node.gradient - lane(sums, feature % GROUP * 2 + 1)
+        at = cell_index(feature, sparse.defaults[feature - sparse.first])
+        if is_wide(histogram):
+            histogram[at] = node.tally - lane(sums, feature % GROUP * 2)
+            histogram[at + 1] = node.gradient - lane(sums, feature % GROUP * 2 + 1)
+        else:
+            cell = (node.gradient << 32) + node.tally - lane(reinterpret(sums, np.int64), feature % GROUP)
+            histogram[at], histogram[at + 1] = cell, cell >> 32
