@@ -51,6 +51,30 @@ search:
     network_share: [0.0, 0.4, 0.7, 1.0]
     text_terms: [0, 32]   # these two only if the table has text
     text_characters: [false, true]
+  forecast:               # for a set of series, in place of the two above
+    starts:
+      - {max_leaves: 24, relative_to: trend, random_thresholds: true, column_sample: 0.4, min_samples: 20, l2: 10.0, learning_rate: 0.08, early_stopping_rounds: 25}
+      - {max_leaves: 64, relative_to: level, random_thresholds: true, column_sample: 0.5, min_samples: 10, l2: 5.0, pair_features: 20, learning_rate: 0.08, early_stopping_rounds: 25}
+      - {max_leaves: 12, relative_to: last, random_thresholds: true, column_sample: 0.4, min_samples: 40, l2: 30.0, learning_rate: 0.08, early_stopping_rounds: 25}
+      - {max_leaves: 32, relative_to: nothing, column_sample: 0.6, min_samples: 10, lag_features: false, rolling_features: false, learning_rate: 0.08, early_stopping_rounds: 25}
+      - {max_leaves: 96, relative_to: trend, random_thresholds: true, column_sample: 0.3, min_samples: 30, l2: 10.0, pair_features: 20, lag_features: false, learning_rate: 0.08, early_stopping_rounds: 25}
+      - {max_leaves: 6, relative_to: trend, random_thresholds: true, column_sample: 0.3, min_samples: 60, l2: 40.0, rolling_features: false, learning_rate: 0.08, early_stopping_rounds: 25}
+      - {max_leaves: 48, relative_to: level, column_sample: 0.5, min_samples: 10, lag_features: false, rolling_features: false, seasonal_features: false, learning_rate: 0.08, early_stopping_rounds: 25}
+    space:
+      tree_depth: {low: 3, high: 16, log: true}
+      learning_rate: {low: 0.06, high: 0.25, log: true}
+      row_sample: {low: 0.6, high: 1.0}
+      early_stopping_rounds: {low: 10, high: 30}
+      max_leaves: {low: 4, high: 128, log: true}
+      min_samples: {low: 4, high: 200, log: true}
+      column_sample: {low: 0.15, high: 0.9, log: true}
+      l2: {low: 0.5, high: 100.0, log: true}
+      random_thresholds: [false, true]
+      pair_features: [0, 20]
+      relative_to: [nothing, level, last, trend]
+      lag_features: [false, true]
+      rolling_features: [false, true]
+      seasonal_features: [false, true]
   reward: blend           # a sampled trial is judged by what it adds to the starting points' blend; or by its score
   random_trials: 6        # the sampler draws at random until it has seen this many results
   lag: 8                  # a trial sees the trials at least this far before it, so this many can run at once

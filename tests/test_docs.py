@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 import gbmtune
 from gbmtune.cli.main import COMMANDS, application
 from gbmtune.study.tune import tune
+from tests.forecast.tables import shops
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -43,6 +44,10 @@ def project(tmp_path_factory):
     table.select("size", "town", Survived=pl.col("revenue") > 2.5).write_csv(folder / "titanic.csv")
     table.select("size", "town", churned=pl.col("revenue") > 4).write_csv(folder / "customers.csv")
     table.select("size", "town", digit=pl.col("revenue").clip(1, 3).round()).write_csv(folder / "digits.csv")
+    sold, early = shops(140).rename({"sales": "revenue"}), pl.col("date").dt.month() < 5
+    for name, rows in {"shops": sold.filter(early), "latest": sold.filter(~early), "next_weeks": sold}.items():
+        rows.write_csv(folder / f"{name}.csv")
+    table.select("town", years="size", claims=pl.col("revenue").abs().round()).write_csv(folder / "policies.csv")
     with contextlib.chdir(folder):
         brief_tune("titanic.csv", "Survived")
         tune("diamonds.csv", "price", config="basic", trials=18, rounds=3, quiet=True)  # an example loads trial 17

@@ -92,6 +92,7 @@ def _mlforecast(job: Job, train: pd.DataFrame, test: pd.DataFrame) -> pd.DataFra
     cutoff, known = train["ds"].max(), train.drop(columns=["y", *job.series]).select_dtypes(["number", "bool"]).columns
     rows = job.filled(pd.concat([train, test]).query("unique_id in @test.unique_id"), test["ds"].max())
     rows = rows[["unique_id", "ds", "y", *known]].astype(dict.fromkeys(["y", *known], float))
+    rows = rows.rename(columns={name: f"known_{name}" for name in known})  # MLForecast makes a `weekday` of its own
     rows = rows[rows.groupby("unique_id")["y"].transform("size") > (_PEER_WINDOWS + 2) * job.horizon]
     search = AutoMLForecast(
         {"forecast": AutoLightGBM()}, job.frequency, job.seasons[0], fit_config=lambda _: {"static_features": []}

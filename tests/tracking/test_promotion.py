@@ -18,7 +18,7 @@ POOR = {"trials": 1, "rounds": 2}
 
 def test_best_learns_from_the_newest_rows_and_scored_does_not(store):
     table = houses().with_row_index("day").with_columns(price=pl.col("price") + 2000 * (pl.col("day") >= 348))
-    result = tune(table, time="day", trials=2, study="step")
+    result = tune(table, time="day", horizon=0, trials=2, study="step")
     best, scored = gbmtune.load_best("step"), gbmtune.load_best("step", alias="scored")
     assert (best.to_bytes(), scored.to_bytes()) == (result.model.to_bytes(), result.scored_model.to_bytes())
     assert best.predict(table[-40:]).mean() > 1500 > scored.predict(table[-40:]).mean()

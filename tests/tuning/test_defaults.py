@@ -19,7 +19,7 @@ def final(table=None, **settings):
 
 def test_the_model_to_ship_has_learned_from_the_latest_rows():
     table = houses().with_columns(day=np.arange(400), price=pl.col("price") + 1000 * (np.arange(400) >= 348))
-    found, latest = final(table, time="day"), table[-30:]
+    found, latest = final(table, time="day", horizon=0), table[-30:]
     assert np.abs(found.model.predict(latest) - latest["price"].to_numpy()).mean() < 100
     assert np.abs(found.scored.predict(latest) - latest["price"].to_numpy()).mean() > 900
 

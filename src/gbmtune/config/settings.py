@@ -72,6 +72,11 @@ class Pruning(_Section):
     after: Count
 
 
+class ForecastSearch(_Section):
+    starts: list[Changes]
+    space: dict[str, Dimension]
+
+
 class SearchSettings(_Section):
     default_first: bool
     base: Changes
@@ -84,6 +89,7 @@ class SearchSettings(_Section):
     pruning: Pruning | None
     candidates: Count
     reward: Literal["score", "blend"] = "score"
+    forecast: ForecastSearch | None = None
 
 
 class Final(_Section):
@@ -168,6 +174,13 @@ class Config(_Section):
         """The first trials."""
         default: list[tuple[Origin, Changes]] = [("default", {})] if self.search.default_first else []
         return default + [("start", changes) for changes in self.search.starts]
+
+    def for_forecast(self) -> "Config":
+        """With the starting points and the space for a set of series."""
+        if self.search.forecast is None:
+            return self
+        search = self.search.model_copy(update={**dict(self.search.forecast), "forecast": None})
+        return self.model_copy(update={"search": search})
 
     def trial_options(self, changes: Changes, origin: Origin = "sampled") -> GBMOptions:
         """The options that the user has fixed win over all others."""

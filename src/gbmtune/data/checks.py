@@ -20,7 +20,7 @@ def study_warnings(data: Dataset, roles: Roles) -> Iterator[str]:
     # With its copy in the sample, any fine measurement would predict a row.
     rows = np.arange(len(y)) if roles.group or data.groups is None else np.unique(data.groups, return_index=True)[1]
     for name in suspicious_columns(data.take(rows[sample_rows(len(rows), size)])):
-        yield f"Column {name!r} alone predicts the target almost perfectly. If it is not known at prediction, drop it."
+        yield leak_warning(name)
 
     if roles.task is None and not data.target.labels and (y == y.round()).all():
         values = len(np.unique(y))
@@ -36,6 +36,10 @@ def study_warnings(data: Dataset, roles: Roles) -> Iterator[str]:
             f"The rows are in order of {in_order[0]!r}, but are split at random, which flatters a forecast. "
             "To validate and test on later rows, name that column with --time (time= in Python)."
         )
+
+
+def leak_warning(name: str | None) -> str:
+    return f"Column {name!r} alone predicts the target almost perfectly. If it is not known at prediction, drop it."
 
 
 def _is_in_order(values: Array) -> bool:

@@ -7,15 +7,15 @@ import numpy as np
 
 from gbmtune.arrays import Array, hash_rows
 from gbmtune.data.dataset import Dataset
-from gbmtune.data.names import find_columns, listed, unused_name, words_of
-from gbmtune.data.roles import Roles
+from gbmtune.data.names import listed, unused_name, words_of
+from gbmtune.data.roles import Kind, Roles
+from gbmtune.data.schema import Schema
 from gbmtune.data.series.calendar import Calendar
-from gbmtune.data.series.history import History
+from gbmtune.data.series.history import MOST_REPEATS, History
 from gbmtune.data.series.lags import Windows
 from gbmtune.errors import InputError
 
 _FEWEST_STEPS, _MOST_KEYS, _MOST_CANDIDATES, _SAMPLE_ROWS = 12, 4, 200, 200_000
-_MOST_REPEATS = 0.002  # of the rows, as when clocks go back, may share their series and step
 _LEAST_FOLLOWED = 0.5  # of the rows must be followed by one of their series at the table's next time
 _HORIZONS_IN_TABLE = 5  # the default horizon is at most this fraction of the table
 _PERIOD_WORDS = {"year", "yr", "quarter", "month", "week", "wk", "day", "hour", "period", "date", "yyyymm", "t"}
@@ -33,6 +33,28 @@ def find_series(data: Dataset, roles: Roles) -> History | None:
         if is_asked:
             raise
         return None
+
+
+def text_keys(schema: Schema, history: History) -> dict[str, Kind]:
+    """The kinds that make categories of the series' columns that were taken for text."""
+    keys = {schema.features[index].column for index in history.key_features}
+    return {column.name: "category" for column in schema.scored if column.name in keys}
+
+
+def describe_series(schema: Schema) -> list[str]:
+    """For the user: what the table was taken for."""
+    assert schema.history is not None
+    history, calendar = schema.history, schema.history.calendar
+    *keys, time = (schema.features[index].column for index in (*history.key_features, history.time))
+    series = f"{len(history.keys):,} series by {listed(keys)}" if keys else "one series"
+    seasons = "".join(f", a season of {calendar.span(season)}" for season in sorted(history.windows.seasons))
+    horizon = f"{calendar.span(history.windows.horizon)} (--horizon {history.windows.horizon})"
+    lines = [
+        f"Forecast: {series}, with a row every {calendar.span().removeprefix('1 ')}{seasons}; the horizon is {horizon}"
+    ]
+    if known := [column.name for column in schema.inputs if column.name not in (time, *keys)]:
+        lines.append(f"Taken as known in advance: {listed(known, 12)}. Drop any that will not be.")
+    return lines
 
 
 def _history(data: Dataset, roles: Roles, is_asked: bool) -> History:
@@ -53,13 +75,8 @@ def _history(data: Dataset, roles: Roles, is_asked: bool) -> History:
     steps = calendar.steps(data.column(time)).astype(np.int64)
 
     keys = _inferred_keys(data, roles, steps) if roles.series is None else _named_keys(data, roles.series)
-    cells = _cells(hash_rows(map(data.column, keys), len(data)), steps)
-    if (repeats := len(data) - len(cells)) > _MOST_REPEATS * len(data):
-        names = listed([roles.time, *(schema.features[index].column for index in keys)])
-        raise InputError(
-            f"A series has one row for each {calendar.span()}, but {repeats:,} rows repeat another's {names}. "
-            "Name all the columns that tell the series apart with --series, or add up such rows."
-        )
+    key_values = np.array([*map(data.column, keys)]).reshape(-1, len(data)).T
+    cells = _cells(hash_rows(key_values.T, len(data)), steps)
     # A bare number may well count transactions, so it is a calendar only if its name says so, or series share it.
     is_calendar = is_date or keys or _PERIOD_WORDS & set(words_of(roles.time))
     if not (is_asked or (is_calendar and _followed(cells) >= _LEAST_FOLLOWED * len(data))):
@@ -77,7 +94,8 @@ def _history(data: Dataset, roles: Roles, is_asked: bool) -> History:
     idle_scale = float(np.abs(data.y[early & (data.y != 0)]).min(initial=np.inf if data.y.any() else 1.0))
     name, empty = unused_name(f"history of {roles.target}", schema.names), np.empty(0)
     history = History(name, time, keys, calendar, Windows(horizon, ()), idle_scale, empty, empty, empty, empty)
-    history = history.holding(np.array([*map(data.column, keys)]).reshape(-1, len(data)).T, steps, data.y)
+    history.check_repeats(key_values, steps, [schema.features[index].column for index in (*keys, time)])
+    history = history.holding(key_values, steps, data.y)
     seasons = _repeating_season(history, span // 2) if calendar.unit == "number" else calendar.seasons
     seasons = [season for season in seasons if season + horizon < span - horizon]
     # The main season is the longest that the table has often, as a week is in a table of hours.
@@ -87,11 +105,16 @@ def _history(data: Dataset, roles: Roles, is_asked: bool) -> History:
 
 def _named_keys(data: Dataset, names: Sequence[str]) -> tuple[int, ...]:
     keys, columns = [], {column.name: column for column in data.schema.columns}
-    for name in find_columns(names, list(columns), "given as a series, which must not be dropped"):
+    for name in names:
         if columns[name].reason not in ("", "constant"):
             raise InputError(f"Column {name!r} cannot tell series apart, as it is {columns[name].reason}.")
-        keys += data.schema.features_of.get(name, [])[:1]
+        keys += [] if columns[name].reason else [_key_feature(data.schema, name)]
     return tuple(keys)
+
+
+def _key_feature(schema: Schema, name: str) -> int:
+    """The column's level, if it has one, as names of products do."""
+    return max(schema.features_of[name], key=lambda index: schema.features[index].levels)
 
 
 def _inferred_keys(data: Dataset, roles: Roles, steps: Array) -> tuple[int, ...]:
@@ -99,9 +122,10 @@ def _inferred_keys(data: Dataset, roles: Roles, steps: Array) -> tuple[int, ...]
     since = np.partition(steps, -_SAMPLE_ROWS)[-_SAMPLE_ROWS] - 2 if len(steps) > _SAMPLE_ROWS else 0
     recent, steps = data.take(np.flatnonzero(steps >= since)), steps[steps >= since]
     candidates = {}
-    for column in sorted(data.schema.inputs, key=lambda column: column.kind != "category")[:_MOST_CANDIDATES]:
-        values = recent.column(index := data.schema.features_of[column.name][0])
-        if column.name != roles.time and column.kind != "date" and not np.nan_to_num(values % 1).any():
+    for column in sorted(data.schema.inputs, key=lambda column: column.kind == "number")[:_MOST_CANDIDATES]:
+        values = recent.column(index := _key_feature(data.schema, column.name))
+        can_name = column.kind in ("category", "boolean", "number") or data.schema.features[index].levels
+        if column.name != roles.time and can_name and not np.nan_to_num(values % 1).any():
             candidates[index] = values
 
     def cells(keys: Sequence[int]) -> Array:
@@ -110,7 +134,7 @@ def _inferred_keys(data: Dataset, roles: Roles, steps: Array) -> tuple[int, ...]
     keys: list[int] = []
     while len(cells(keys)) < len(steps) and len(keys) < _MOST_KEYS:
         gains = {index: _followed(cells([*keys, index])) for index in candidates if index not in keys}
-        if not gains or max(gains.values()) <= _followed(cells(keys)) * (1 + _MOST_REPEATS):
+        if not gains or max(gains.values()) <= _followed(cells(keys)) * (1 + MOST_REPEATS):
             break
         keys.append(max(gains, key=gains.__getitem__))
     for index in list(keys):  # a region is implied by its stores

@@ -76,12 +76,18 @@ def match_roles(roles: Roles, table: dict[str, Values], has_target: bool = True)
         return find_columns([str(name) for name in names], list(table), what)
 
     found: dict[str, Any] = {}
-    for role in ("target", "weight", "group", "time")[not has_target :]:
+    for role in ("target", "weight", "group", "time", "offset")[not has_target :]:
         if (name := getattr(roles, role)) is not None:
             (found[role],) = find([name], f"given as the {role}")
     found["drop"] = tuple(find(roles.drop, "to drop"))
     found["kinds"] = dict(zip(find(roles.kinds, "given a kind"), roles.kinds.values(), strict=True))
+    found["series"] = roles.series and tuple(find(roles.series, "given as a series"))
     roles = replace(roles, **found)
+    for name in filter(None, (roles.offset, *(roles.series or ()))):
+        if name in (roles.target, roles.weight, roles.group, roles.time, *roles.drop):
+            raise InputError(f"Column {name!r} is the offset or names a series, so it cannot have another role too.")
+    if roles.offset:
+        roles = replace(roles, kinds={**roles.kinds, roles.offset: "number"})
     if has_target and roles.target in (*roles.drop, roles.weight, roles.group, roles.time):
         raise InputError(f"The target {roles.target!r} cannot also be dropped or be the weight, group or time.")
     return roles

@@ -29,8 +29,9 @@ class Roles:
 
     @property
     def named_columns(self) -> tuple[str, ...]:
-        """The target, and then the weight, group and time columns that are given."""
-        return tuple(str(name) for name in (self.target, self.weight, self.group, self.time) if name is not None)
+        """The target, and then the weight, group, time and series' columns that are given."""
+        names = (self.target, self.weight, self.group, self.time, *(self.series or ()))
+        return tuple(str(name) for name in names if name is not None)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "drop", (self.drop,) if isinstance(self.drop, str) else tuple(self.drop))

@@ -51,6 +51,9 @@ class Schema:
     scorers: tuple[Scorer, ...] = ()  # for each of `slots`. A fold learns them, so a table's own schema has none.
     history: History | None = None  # of a forecast's series; its features follow those of the inputs
     offset: Offset | None = None
+    hidden: frozenset[int] = (
+        frozenset()
+    )  # features that no tree may read. That matters only to a fit, so is not stored.
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
@@ -116,6 +119,13 @@ class Schema:
         if len(matrix) >= LEAST_ROWS and (changes := self.drift.check(matrix)):
             ReadState(notes=list(changes.values())).warn()
         return matrix
+
+    def check_offset(self, values: np.ndarray) -> None:
+        """Unlike a missing input, a missing offset leaves nothing to predict from."""
+        assert self.offset is not None
+        if wrong := np.count_nonzero(~np.isfinite(values) | (values < (-np.inf if self.offset.is_raw else 0))):
+            what = "missing or infinite" if self.offset.is_raw else "missing, infinite or below 0"
+            raise InputError(f"The offset {self.offset.column!r} is {what} in {wrong:,} rows.")
 
     def encode_blocks(self, source: Any) -> Iterator[np.ndarray]:
         """What `encode` gives, in blocks of rows. Only a sparse matrix comes in several, to be never dense at once."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -38,6 +38,15 @@ class StudyTable:
     given_rows: int  # those without a target or a weight included
     positions: Array  # of each of the dataset's rows in the table that it came from
     fold_codes: Array | None  # each row's fold or -1, if a column or a validation table sets them
+
+
+class Parts(NamedTuple):
+    """A table, split for a study."""
+
+    table: StudyTable
+    dataset: Dataset  # all but the test rows
+    test: Dataset | None
+    folds: list[tuple[Dataset, Dataset]]  # to train on, and to validate on
 
 
 def load_study_table(

@@ -60,16 +60,14 @@ class Anchor:
         return (*(index for index in (self.level, self.scale, self.ahead) if index is not None), *self.terms)
 
     def relative(self, data: Dataset, options: GBMOptions) -> Dataset:
-        """The rows with the target that the trees fit. An exposure also weighs its row, as in the true likelihood."""
+        """The rows with the target that the trees fit. A ratio weighs by its centre, as in the true likelihood."""
         if not options.has_log_link:
             y = (data.y - self._centre(data.column)) / self._scale(data.column)
             return replace(data, y=y) if self.scale is None else replace(data, y=_limited(y), weights=_weights(data))
         mean = np.exp(self._log_centre(data.column))
-        if self.scale is not None:
-            return replace(data, y=_limited(data.y / mean), weights=_weights(data))
         power = {"poisson": 1.0, "gamma": 2.0}.get(str(options.loss), options.tweedie_power)
-        weights = mean ** (2 - power) * (1.0 if data.weights is None else data.weights)
-        return replace(data, y=data.y / mean, weights=weights)
+        weights = _weights(data) if self.scale is not None else 1.0 if data.weights is None else data.weights
+        return replace(data, y=data.y / mean, weights=weights * (mean / self._scale(data.column)) ** (2 - power))
 
     def raw(self, relative: Array, column: Callable[[int], Array], options: GBMOptions) -> Array:
         """Raw scores [outputs, rows], from those of the relative target."""
@@ -138,15 +136,15 @@ class Anchor:
 
 
 def hidden_features(schema: Schema, options: GBMOptions | None = None) -> frozenset[int]:
-    """The schema's features that the trees do not see: an offset, and the families that the options turn off."""
-    hidden = set(schema.features_of[schema.offset.column] if schema.offset else ())
+    """The schema's features that the trees do not see: false cycles, an offset, and families that are turned off."""
+    hidden = schema.hidden.union(schema.features_of[schema.offset.column] if schema.offset else ())
     if history := schema.history:
         lags = zip(schema.features_of[history.name], history.windows.lags, strict=True)
         hidden |= {index for index, lag in lags if not getattr(options, lag.family, True)}
         if options is None or options.relative_to != "nothing":  # they would only mark the table's past surprises
             ages = {f"{column.name} ({part})" for column in schema.inputs for part in ("elapsed", "year")}
             hidden |= {index for index, feature in enumerate(schema.features) if feature.name in ages}
-    return frozenset(hidden)
+    return hidden
 
 
 def _weights(data: Dataset) -> Array:

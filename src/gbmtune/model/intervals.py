@@ -23,7 +23,7 @@ _MOST_SIMPLE_ROWS = 5_000
 _BAND_ROWS, _MOST_BANDS = 200, 10
 _FEWEST_ADAPTIVE_ROWS = 100
 _LEAST_AHEAD_POWER = 0.05
-_SHRUNK_LOG = 1.3  # the offset inside the logarithm of an error flattens its slopes by about this factor
+_SCORING_STEPS, _MOST_SURPRISE = 12, 5.0
 _SPREAD_OPTIONS = GBMOptions(rounds=200, tree_depth=4, min_samples=30, learning_rate=0.08, early_stopping_rounds=15)
 
 
@@ -107,10 +107,11 @@ def forecast_intervals(held_out: Dataset, predicted: Array) -> Intervals:
     growth = Growth(held_out.schema.features_of[history.name][0], history.windows.horizon)
     errors = np.abs(held_out.y - predicted)
     scaled = errors / growth.spread(held_out.column, predicted)
-    sizes = np.log(scaled + (np.median(scaled) / 3 or scaled.mean() or 1))
     logs = np.column_stack([np.ones(len(rows)), *growth.logs(held_out.column, predicted)])
-    powers = (_SHRUNK_LOG * np.linalg.lstsq(logs, sizes)[0][1:]).clip([_LEAST_AHEAD_POWER, 0], 1).round(3)
-    growth = Growth(growth.first, growth.horizon, *powers.tolist())
+    powers, solver = np.array([np.log(scaled.mean() or 1), 0, 0]), np.linalg.pinv(logs)
+    for _ in range(_SCORING_STEPS):  # a gamma regression by Fisher scoring, in which no outlier counts in full
+        powers += solver @ (np.minimum(scaled / np.exp(logs @ powers), _MOST_SURPRISE) - 1)
+    growth = Growth(growth.first, growth.horizon, *powers[1:].clip([_LEAST_AHEAD_POWER, 0], 1).round(3).tolist())
     scores = errors / growth.spread(held_out.column, predicted)
     return Intervals((), np.sort(np.append(scores, -scores))[None], np.zeros(1), growth)
 

@@ -14,8 +14,9 @@ import polars as pl
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import dataset_for
 from gbmtune.data.distributions import Distributions
+from gbmtune.data.future import future_rows, with_actuals
 from gbmtune.data.io.write import hstack_unique, replacing
-from gbmtune.data.read_options import ReadOptions
+from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
 from gbmtune.engine.boosting import FitHistory
@@ -89,6 +90,20 @@ class Model(FittedEstimator):
         if not 0 <= threshold <= 1:
             raise InputError(f"The threshold is {threshold}, but it must be a probability, from 0 to 1.")
         return replace(self, threshold=float(threshold), scores={}, test_scores={})
+
+    def with_history(self, rows: Any) -> "Model":
+        """A copy of a forecast that also knows these actuals, and so starts from their end. Nothing is retrained."""
+        return replace(self, schema=with_actuals(self.schema, self.target, rows, ReadState()))
+
+    def future_rows(self, horizon: int | None = None) -> pl.DataFrame:
+        """A forecast's rows to predict: each series that has not ended, at each of so many steps after the cutoff."""
+        return future_rows(self.schema, horizon)
+
+    @property
+    def cutoff(self) -> str | None:
+        """The last time that a forecast knows; None for any other model."""
+        history = self.schema.history
+        return history.calendar.label(history.cutoff) if history else None
 
     def link(self, raw: Array) -> Array:
         """Raw scores [outputs, rows] as predictions [rows], or as probabilities [rows, classes]."""
@@ -176,6 +191,8 @@ class Model(FittedEstimator):
 
     def raw_scores(self, matrix: Array, threads: int | None = 1) -> Array:
         """Raw scores [outputs, rows] of rows that the schema has encoded."""
+        if offset := self.schema.offset:
+            self.schema.check_offset(matrix[:, self.schema.features_of[offset.column][0]])
         return self._predictor.raw(matrix, self.average, 1 if len(matrix) == 1 else thread_count(threads))
 
     @cached_property

@@ -17,7 +17,7 @@ from gbmtune.data.roles import Roles, Task
 from gbmtune.engine.boosting import Boosted, Labels, fit_forest
 from gbmtune.engine.kernels.boost import boost
 from gbmtune.engine.kernels.jit import is_cached
-from gbmtune.engine.losses import Loss, default_huber_delta, loss_for
+from gbmtune.engine.losses import Huber, Loss, default_huber_delta, loss_for
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.features.fold import Fold
@@ -124,6 +124,8 @@ def fit(
     chosen, constraints = chosen_metric(metric, loss, fold.train), _constraints(fold, options, loss)
     data, valid = fold.train, fold.valid
     anchor, relative = fold.relative(options)
+    if anchor and options.huber_delta and options.loss == "huber" and (scales := data.scales) is not None:
+        loss = Huber(options.huber_delta / float(np.median(scales)))  # the trees' target is counted in scales
     member, boosted = _boost(relative, options, loss, constraints, threads, callback, work_limit)
     member, valid_raw = replace(member, anchor=anchor), boosted.valid_raw
     if anchor and valid:

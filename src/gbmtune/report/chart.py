@@ -12,7 +12,7 @@ from gbmtune.data.target import Target
 from gbmtune.formatting import number, printable
 
 SIDE = 1000  # of the square that paths are drawn in; the page stretches it
-Shape = Literal["line", "dashes", "dots", "points"]  # dots are small and faint, for a crowd
+Shape = Literal["line", "dashes", "dots", "points", "band"]  # dots are small and faint, for a crowd
 _MARGIN, _MOST_BARS = 0.04, 20
 _SUFFIXES = [(1e9, "B"), (1e6, "M"), (1e3, "k")]
 
@@ -67,7 +67,7 @@ class Mark:
     def paths(self) -> list[str]:
         """As SVG. One path does not darken where it overlaps itself, so dots take several."""
         places = [f"{left} {SIDE - up}" for left, up in np.rint(SIDE * self.shares).astype(int).tolist()]
-        if self.shape in ("line", "dashes"):
+        if self.shape in ("line", "dashes", "band"):
             return ["M" + "L".join(dict.fromkeys(places))]
         layers = min(6, len(places)) if self.shape == "dots" else 1
         return ["".join(f"M{place}h0" for place in places[at::layers]) for at in range(layers)]

@@ -12,16 +12,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gbmtune.arrays import sample_rows
 from gbmtune.config.settings import Config
+from gbmtune.data.dataset import Dataset
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.formatting import number, printable
 from gbmtune.model.metrics import Outcome
 from gbmtune.model.model import Model
 from gbmtune.model.shapley import permutations_for
-from gbmtune.report.chart import SIDE, brief, class_name
+from gbmtune.report.chart import SIDE, Chart, brief, class_name
 from gbmtune.report.correlated import correlated_columns
 from gbmtune.report.dependence import dependence_charts, partial_dependence
 from gbmtune.report.errors import analyse_errors
+from gbmtune.report.forecast import forecast_charts
 from gbmtune.report.search import curve_chart, importance_bars, option_bars, search_chart
 from gbmtune.report.shapley import shapley_summary
 from gbmtune.tuning.final_model import FinalModel
@@ -36,12 +38,27 @@ _PART_SECONDS = 0.7  # a part starts only with this much of a time budget left
 _PART_WORK, _SHAPLEY_WORK = 2.5e8, 1.5e9
 _PREDICT_LEAF, _PREDICT_TREE, _SHAPLEY_LEAF, _VALUE = 0.015, 0.4, 3.0, 10.0
 _DERIVED_FEATURE, _NETWORK = 60.0, 1000.0
-_FLAGS = ["data", "target", "test_data", "task", "metric", "weight", "group", "time", "seed", "trials", "study"]
+_FLAGS = [
+    "data",
+    "target",
+    "test_data",
+    "task",
+    "metric",
+    "weight",
+    "group",
+    "time",
+    "offset",
+    "horizon",
+    "seed",
+    "trials",
+    "study",
+]
 _SPEED_ONLY = {"threads": None, "time_budget": None}
 
 _MEANINGS = {
     "rmse": "the typical size of an error, where large errors count more",
     "mae": "the mean size of an error",
+    "mase": "the mean size of an error, over the usual change of its series from one season to the next",
     "r2": "the share of the target's variation that the model explains",
     "pinball": "the mean error, weighted to reward hitting the chosen quantile",
     "huber": "the mean squared error, where large errors count less",
@@ -92,6 +109,7 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
             return None
 
     bars, matrix = importance_bars(fit.importance, best.number), trained_on.matrix
+    own = [name for name in bars.names if name in model.schema.names]  # the history of a forecast is no column
     leading = [name for name, value in zip(bars.names, bars.values, strict=True) if value > 0]
     predictions, explanations = affordable_rows(model)
     explanations //= 3 if problem.config.time_budget else 1  # to fit in `_PART_SECONDS`
@@ -105,13 +123,14 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
         option_bars=option_bars(result.option_importance),
         importance_bars=bars,
         held_out=held_out,
+        forecast=part("the forecast", lambda: _forecast(final, problem.test)) if final.naive else None,
         errors=held_out and part("the errors", lambda: analyse_errors(held_out.outcome, model.target)),
         shapley=part("the SHAP summary", lambda: shapley_summary(model, explained, threads)),
         dependence=part(
             "partial dependence",
             lambda: dependence_charts(model, partial_dependence(model, matrix, leading, predictions, threads)),
         ),
-        alike=part("the search for look-alike columns", lambda: correlated_columns(trained_on, bars.names)) or [],
+        alike=part("the search for look-alike columns", lambda: correlated_columns(trained_on, own)) or [],
         left_out=left_out,
         again=reproduction(
             problem.config, problem.name, len(search.trials), problem.from_memory, problem.test_from_memory
@@ -137,6 +156,11 @@ def affordable_rows(model: Model) -> tuple[int, int]:
         else:
             explaining += work * 2 * permutations_for(columns, len(member.background)) * (columns + 1)
     return int(_PART_WORK / predicting), int(_SHAPLEY_WORK / explaining)
+
+
+def _forecast(final: FinalModel, test: Dataset | None) -> list[Chart]:
+    assert final.naive and test
+    return forecast_charts(final.scored, final.naive.model, test, _COVERAGE)
 
 
 def _held_out(search: Search, final: FinalModel, threads: int) -> HeldOut:
@@ -168,7 +192,8 @@ def reproduction(
         tables = ["table"] * table_in_memory + ["test_data=test_table"] * test_in_memory
         return f'gbmtune.tune({", ".join(tables)}, config="study.yaml")', text
 
-    default = Config.load().plain() | _SPEED_ONLY
+    usual = Config.load()
+    default = (usual if config.search.forecast else usual.for_forecast()).plain() | _SPEED_ONLY
     given = {name: settings[name] for name in _FLAGS if settings[name] != default[name]}
     flags = {name.replace("_", "-"): value for name, value in given.items()}
     if settings["drop"] and all(name.strip() and name.isprintable() and not {*name} & {*',"'} for name in config.drop):

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -21,7 +21,7 @@ from gbmtune.tuning.final_model import FinalModel
 from gbmtune.tuning.optuna_study import optuna_study
 from gbmtune.tuning.payoff import features_found, search_payoff
 from gbmtune.tuning.problem import Problem, row_indexes
-from gbmtune.tuning.records import CONSTANT, UNTUNED, Trial
+from gbmtune.tuning.records import CONSTANT, NAIVE, UNTUNED, Trial
 from gbmtune.tuning.search import Search
 from gbmtune.tuning.space import Study, distributions, option_importances
 from gbmtune.tuning.verdict import Verdict
@@ -57,6 +57,8 @@ class TuneResult:
     config: Config
     records: list[Trial]  # every trial, in order
     maximize: bool  # whether a higher score is better
+    naive: str = ""  # the naive forecast that a forecast's verdict compares it with, in words
+    naive_scores: dict[str, float] = field(default_factory=dict)  # on the test rows
     run_id: str = ""
     version: str = ""  # of `model` in the registry
     scored_version: str = ""
@@ -81,7 +83,7 @@ class TuneResult:
     def rows_seen(self) -> str:
         """Which rows each of the two models learned from."""
         learned, tested = f"Version {self.version} learned from", f"{self.test_rows:,} test rows"
-        if self.model is self.scored_model:
+        if self.rows == self.scored_rows:
             return (
                 f"{learned} {self.rows:,} rows"
                 + f", and none of the {tested} that scored it" * bool(self.test_rows)
@@ -139,6 +141,7 @@ class TuneResult:
             ("Best round", ", ".join(map(str, best.best_rounds)) + (" (by fold)" if folds > 1 else "")),
             ("Validation", f"{model.metric} {number(best.score)} ({f'{folds} folds' if folds > 1 else 'holdout'})"),
             ("Final model", self.final_model),
+            ("Cutoff", self._cutoff()),
             ("Threshold", self.threshold_effect),
             *(self._test_rows(self.verdict) if self.verdict else []),
             ("Verdict", self.conclusion),
@@ -152,6 +155,12 @@ class TuneResult:
         ]
         return dict(rows)
 
+    def _cutoff(self) -> str:
+        if (history := self.model.schema.history) is None:
+            return ""
+        span = history.calendar.span(history.windows.horizon)
+        return f"{self.model.cutoff}; it forecasts {span} on from there, or from newer actuals given with --history"
+
     def _trials(self) -> str:
         states, starts = self.trials["state"].to_list(), int((self.trials["origin"] != "sampled").sum())
         counts = {f"starting point{'s' * (starts > 1)}": starts}
@@ -160,7 +169,8 @@ class TuneResult:
         return f"{len(states)}{f' ({kinds})' if kinds else ''}; the best is trial {self.best_trial.number}"
 
     def _test_rows(self, verdict: Verdict) -> list[tuple[str, str]]:
-        names = {UNTUNED: "untuned model", CONSTANT: "constant"}
+        names = {UNTUNED: "untuned model", CONSTANT: "constant", NAIVE: "naive forecast"}
+        naive = ", ".join(f"{name} {number(score, 4)}" for name, score in self.naive_scores.items())
         interval = f"95% interval {number(verdict.low)} to {number(verdict.high)}"
         others = [f"{name} {number(score, 4)}" for name, score in self.test_scores.items() if name != verdict.metric]
         return [
@@ -169,6 +179,7 @@ class TuneResult:
                 "Test baselines",
                 ", ".join(f"{names[key]} {number(each.score)}" for key, each in verdict.baselines.items()),
             ),
+            ("Naive", naive and f"{self.naive}: {naive}"),
         ]
 
 
@@ -180,7 +191,7 @@ def make_result(search: Search, final: FinalModel) -> TuneResult:
         facts = {"number": trial.number, "origin": trial.origin, "state": trial.state, "score": trial.score}
         gain = fmean(trial.fold_gains) if trial.fold_gains else None
         rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work, "gain": gain})
-    scored_rows = len(problem.dataset if final.refitted else problem.folds[0].train)
+    scored_rows = (problem.dataset if final.refitted else problem.folds[0].train).table_rows
     outcome = final.scored.outcome(
         search.blended(final.blend), problem.held_out.y, problem.held_out.weights, problem.held_out.scales
     )
@@ -188,7 +199,7 @@ def make_result(search: Search, final: FinalModel) -> TuneResult:
         study=problem.name,
         model=final.model,
         scored_model=final.scored,
-        rows=scored_rows if final.model is final.scored else len(problem.table.dataset),
+        rows=problem.table.dataset.table_rows if final.refitted else scored_rows,
         scored_rows=scored_rows,
         test_rows=len(problem.test or ()),
         options=search.fitted_options(best),
@@ -211,6 +222,8 @@ def make_result(search: Search, final: FinalModel) -> TuneResult:
         config=problem.config,
         records=trials,
         maximize=problem.metric.maximize,
+        naive=final.naive.description if final.naive else "",
+        naive_scores=final.naive.scores if final.naive else {},
     )
 
 
@@ -255,15 +268,24 @@ def _threshold_advice(problem: Problem, model: Model, outcome: Outcome) -> str:
     )
 
 
+def _luck(metric: str, score: float) -> float:
+    """Series share their surprises, which the interval cannot see, so the last hundredth of an error proves nothing."""
+    return METRICS[metric].loss(score) / 100 if metric in METRICS else 0.0
+
+
 def verdict_in_words(verdict: Verdict | None, cause: str = "Tuning") -> str:
     """A gain counts only if its whole 95% interval is above zero. `cause` is what set the final model apart."""
     if verdict is None:
         return "None, as no test rows were set aside. The validation score chose the winner, so it flatters it."
-    if verdict.baselines[CONSTANT].gain_low == -math.inf:
+    if (naive := verdict.baselines.get(NAIVE)) and naive.gain_low <= _luck(verdict.metric, naive.score):
+        if naive.gain_high < 0:
+            return "The forecast is no better than naive: the naive one is clearly better on the test rows."
+        return "The forecast is no better than naive, as far as the test can show: the difference may be luck."
+    if not naive and verdict.baselines[CONSTANT].gain_low == -math.inf:
         return "The test rows can show no skill and no gain: they are one row, one group, or all of one target value."
-    if verdict.baselines[CONSTANT].gain_low <= 0:
+    if not naive and verdict.baselines[CONSTANT].gain_low <= 0:
         return "The model shows no skill: it is not clearly better than a constant. There is no gain from tuning."
-    skill = "The model clearly beats a constant."
+    skill = f"The model clearly beats {'the naive forecast' if naive else 'a constant'}."
     if (untuned := verdict.baselines.get(UNTUNED)) is None:
         return skill
     if untuned.gain_low > 0:

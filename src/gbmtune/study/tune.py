@@ -62,7 +62,8 @@ def tune(
         target = str(target)
     elif target is not None:
         given = Config.load(config, **settings)
-        indexes = tuple(filter(None, (given.weight, given.group, given.time)))  # each may name a pandas index
+        # Each of these may name a pandas index.
+        indexes = tuple(filter(None, (given.weight, given.group, given.time, *(given.series or ()))))
         data, target = with_target(data, target, given.read, indexes)
         if isinstance(test_data, tuple):
             test_data, _ = with_target(test_data[0], test_data[1], given.read, (*indexes, *data.columns), target)

@@ -18,7 +18,7 @@ from gbmtune.tracking.load import as_loss, latest_study, no_such_study, no_such_
 from gbmtune.tracking.runs import all_pages, registered_version
 from gbmtune.tracking.store import Store
 
-_ROLES = {"weight": "the weights", "group": "the groups", "time": "the time column"}
+_ROLES = {"weight": "the weights", "group": "the groups", "time": "the time column", "offset": "the offset"}
 
 
 @dataclass(frozen=True)
@@ -118,10 +118,10 @@ def _changes(new: _Entry, old: _Entry) -> list[str]:
     ]
 
     def differs(param: str) -> bool:
-        return new.run.data.params.get(param) != old.run.data.params.get(param)
+        return new.run.data.params.get(param, "None") != old.run.data.params.get(param, "None")
 
     changes += [words for role, words in _ROLES.items() if differs(f"columns.{role}")]
-    if any(differs(f"columns.{key}") for key in ("target", "task")) or _quantile(new.model) != _quantile(old.model):
+    if any(differs(f"columns.{key}") for key in ("target", "task")) or _question(new.model) != _question(old.model):
         changes.append("what is predicted")
     if new.rows != old.rows:
         changes.append(f"{new.rows:,} rows, not {old.rows:,}")
@@ -131,5 +131,7 @@ def _changes(new: _Entry, old: _Entry) -> list[str]:
     return changes
 
 
-def _quantile(model: Model) -> float:
-    return model.options.quantile if model.options.loss == "quantile" else 0.5
+def _question(model: Model) -> tuple[float, int]:
+    """The quantile that the model predicts, and how far ahead."""
+    options, history = model.options, model.schema.history
+    return options.quantile if options.loss == "quantile" else 0.5, history.windows.horizon if history else 0

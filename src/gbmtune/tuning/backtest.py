@@ -5,31 +5,31 @@ from their cutoffs. All others draw their steps ahead at random, so that the tre
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gbmtune.arrays import Array
-from gbmtune.data.dataset import Dataset
+from gbmtune.config.settings import Config
+from gbmtune.data.checks import leak_warning
+from gbmtune.data.dataset import Dataset, dataset_for
+from gbmtune.data.find_series import describe_series
 from gbmtune.data.limits import check_memory
 from gbmtune.data.series.history import History, Origins
+from gbmtune.data.study_table import Parts, StudyTable
 from gbmtune.errors import InputError
+from gbmtune.tuning.policy import fold_count
 
 _SAMPLES, _MOST_COPIES = 20_000, 6  # a small table's rows are each forecast from several origins
 _HELD_OUT_ROWS, _FEWEST_CUTOFFS, _MOST_CUTOFFS = 12_000, 6, 60
+_MOST_FOLDS = 3
 _VALIDATED_SHARE = 0.35  # of the steps before the test
 
 
-class Backtest(NamedTuple):
-    whole: Dataset  # every sample
-    dataset: Dataset  # those up to the test's cutoff
-    test: Dataset | None
-    folds: list[tuple[Dataset, Dataset]]  # to train on, and to validate on
-    cutoffs: list[int]  # of the validation
-
-
-def backtest(data: Dataset, history: History, folds: int, has_test: bool) -> Backtest:
-    """`history` holds all of `data`. Each part's schema holds the history as it stood at that part's cutoff."""
+def backtest(table: StudyTable, history: History, config: Config, own_test: Any, wants_test: bool) -> Parts:
+    """`history` holds all of the table. Each part's schema holds the history as it stood at that part's cutoff."""
+    data, has_test = table.dataset, wants_test and own_test is None
+    folds = config.validation.folds or min(_MOST_FOLDS, fold_count(config.validation, len(data)))
     horizon, series = history.windows.horizon, history.series_of(data.matrix)
     steps = history.calendar.steps(data.column(history.time)).astype(np.int64)
     end = history.cutoff - horizon * has_test
@@ -75,7 +75,18 @@ def backtest(data: Dataset, history: History, folds: int, has_test: bool) -> Bac
             f"The series are too short to forecast {history.calendar.span(horizon)} ahead from an earlier cutoff. "
             "Give a shorter --horizon, or --horizon 0 for no forecast."
         )
-    return Backtest(part(history.cutoff), part(end), test, splits, cutoffs)
+    whole, label, doubts = part(history.cutoff), history.calendar.label, list(table.warnings)
+    if own_test is not None:
+        test = dataset_for(whole.schema, data.target, own_test, table.roles.weight, read_options=config.read)
+    validated = f"Validation: from {len(cutoffs)} cutoffs, {label(cutoffs[0])} to {label(cutoffs[-1])}"
+    decisions = (*table.decisions, *describe_series(schema), validated + f"; the test from {label(end)}" * has_test)
+    # What was inferred is written down, so that a refit on other rows makes the same kind of forecast.
+    names = tuple(schema.features[index].column for index in history.key_features)
+    roles = replace(table.roles, series=names, horizon=horizon)
+    # The time or a series' name may well tell a series' level.
+    doubts = [each for each in doubts if not any(each == leak_warning(name) for name in (roles.time, *names))]
+    table = replace(table, dataset=whole, roles=roles, decisions=decisions, warnings=tuple(doubts))
+    return Parts(table, part(end) if has_test else whole, test, splits)
 
 
 def _cutoffs(history: History, steps: Array, end: int, folds: int) -> list[int]:

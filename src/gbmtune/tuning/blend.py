@@ -47,9 +47,8 @@ class Blender:
     def loss(self, averaged: Array) -> float:
         model, rows, metric = self.model, self.held_out, self._judge
         predicted = averaged if model.target.labels else model.link(averaged.T)
-        return metric.loss(
-            metric.score(Outcome(rows.y, predicted, rows.weights, model.scoring_loss, model.target.positive))
-        )
+        outcome = Outcome(rows.y, predicted, rows.weights, model.scoring_loss, model.target.positive, None, rows.scales)
+        return metric.loss(metric.score(outcome))
 
     def gain(self, blend: Array, raw: Array) -> float:
         """The share of a blend's loss that goes when a trial joins it. Both are given as raw scores."""

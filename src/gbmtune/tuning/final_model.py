@@ -16,8 +16,9 @@ from gbmtune.model.intervals import adaptive_intervals
 from gbmtune.model.model import Model
 from gbmtune.model.scorers import stored_metric
 from gbmtune.model.training import validated
+from gbmtune.tuning.naive import Naive, better_naive, in_blocks
 from gbmtune.tuning.problem import Problem
-from gbmtune.tuning.records import CONSTANT, UNTUNED, Trial, TrialFit
+from gbmtune.tuning.records import CONSTANT, NAIVE, UNTUNED, Trial, TrialFit
 from gbmtune.tuning.search import Search
 from gbmtune.tuning.verdict import Verdict, compare, constant_model, score_model
 
@@ -33,6 +34,7 @@ class FinalModel:
     refitted: bool
     verdict: Verdict | None = None  # None without test rows
     test_scores: dict[str, float] = field(default_factory=dict)
+    naive: Naive | None = None  # what a forecast's verdict compares it with
 
 
 def final_model_seconds(search: Search, threads: int) -> float:
@@ -80,10 +82,15 @@ def make_final_model(search: Search, threads: int, seconds_left: float = math.in
         baselines[CONSTANT] = pool.submit(constant_model, fold.train, scoring, problem.metric)
         scores = pool.submit(score_model, model, test, problem.metric)
         others = {name: wait_for(future) for name, future in baselines.items()}
+        naive = better_naive(others[CONSTANT], test, problem.metric) if test.schema.history else None
+        if naive:
+            others[NAIVE], test = naive.model, in_blocks(test, model, naive.model)
         verdict = pool.submit(compare, model, others, test, problem.config.seed, problem.metric)
         tested = replace(model, test_scores=wait_for(scores))
         to_ship = tested if shipped is scored else replace(wait_for(shipped), test_scores=tested.test_scores)
-        return FinalModel(to_ship, tested, blend, refitted, wait_for(verdict), tested.test_scores)
+        if naive and not refitted and problem.has_test_share:
+            to_ship = _with_history(to_ship, problem.table.dataset)
+        return FinalModel(to_ship, tested, blend, refitted, wait_for(verdict), tested.test_scores, naive)
 
 
 def fit_blend(search: Search, blend: dict[int, float], fold: Fold, threads: int, check: Callable[..., None]) -> Model:
@@ -113,7 +120,7 @@ def calibrated(model: Model, raw: Array, held_out: Dataset, threads: int = 1, pr
     """The model with the threshold, scores and adaptive intervals that these held-out raw scores give."""
     metric = problem.metric if problem else stored_metric(model.metric, model.loss, held_out)
     model = validated(model, raw, held_out, metric, problem.config.threshold if problem else None)
-    if model.classes is not None:
+    if model.classes is not None or model.schema.history:
         return model
     return replace(model, intervals=adaptive_intervals(held_out.matrix, model.link(raw), held_out.y, threads))
 
@@ -123,7 +130,12 @@ def _as_validated(problem: Problem, fit: TrialFit) -> Model:
     valid = problem.folds[0].valid
     assert valid is not None
     model = replace(fit.model, distributions=Distributions.of(problem.folds[0].train))
-    return calibrated(model, fit.oof[:, : len(valid)], valid, problem=problem)
+    return calibrated(_with_history(model, problem.dataset), fit.oof[:, : len(valid)], valid, problem=problem)
+
+
+def _with_history(model: Model, data: Dataset) -> Model:
+    """A forecast that is not refitted still starts from the end of these rows, and not from its fold's cutoff."""
+    return replace(model, schema=replace(model.schema, history=data.schema.history))
 
 
 def _untuned(search: Search) -> list[Trial]:

@@ -45,7 +45,8 @@ def features_found(model: Model) -> list[str]:
         gains = member.forest.gains(len(member.features.inputs))
         derived = zip(member.features.derived, gains[len(member.features.plain) :] / (gains.sum() or 1), strict=True)
         for feature, share in [*derived, *([(member.network, 1.0)] if member.network else [])]:
-            if len(feature.inputs) > 1:
+            columns = {model.schema.features[index].column for index in feature.inputs}
+            if len(feature.inputs) > 1 and columns <= model.schema.names:  # pairs of lags would tell a user nothing
                 shares[feature.describe([model.schema.features[i].name for i in feature.inputs])] += (
                     member.weight * share
                 )

@@ -15,12 +15,15 @@ import polars as pl
 from gbmtune.arrays import Array
 from gbmtune.config.settings import Changes, Config, Origin
 from gbmtune.data.copies import is_mostly_copies
+from gbmtune.data.cycles import without_false_cycles
 from gbmtune.data.dataset import Dataset
+from gbmtune.data.find_series import find_series, text_keys
+from gbmtune.data.offset import is_count_with_exposure, with_offset
 from gbmtune.data.own_splits import own_splits, splits_by_code
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Roles
 from gbmtune.data.splits import Split, holdout, make_folds
-from gbmtune.data.study_table import StudyTable, load_study_table, load_test_table
+from gbmtune.data.study_table import Parts, StudyTable, load_study_table, load_test_table
 from gbmtune.data.table import as_table, filled_table
 from gbmtune.demo import TARGETS, demo_source
 from gbmtune.engine.threads import thread_count
@@ -29,6 +32,7 @@ from gbmtune.features.fold import Fold
 from gbmtune.model.metrics import Metric
 from gbmtune.model.training import check_options, resolve_options, task_for
 from gbmtune.options import GBMOptions
+from gbmtune.tuning.backtest import backtest
 from gbmtune.tuning.policy import fold_count
 from gbmtune.tuning.supplied import Supplied
 from gbmtune.tuning.trial import Objective
@@ -125,7 +129,7 @@ class Problem:
     def identity(self) -> dict[str, Any]:
         """All that decides the trials and their test. Budgets, threads and the final model's settings do not."""
         settings, target = self.config.plain(), self.dataset.target
-        data = {"fingerprint": self.table.fingerprint, "rows": len(self.dataset)}
+        data = {"fingerprint": self.table.fingerprint, "rows": self.dataset.table_rows}
         if test := self.test:
             data |= {"test_fingerprint": digest(test.matrix.tobytes() + test.y.tobytes()), "test_rows": len(test)}
         validation = settings["validation"] | {"folds": len(self.folds)}
@@ -179,25 +183,27 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None, suppli
     if supplied.metric is None and ":" in (config.metric or ""):
         raise InputError(f"A config never imports code, so pass --metric {config.metric} (metric= in Python) too.")
     source, stem, target = _source(config, rows)
-    first, *others = config.extreme_options()
     roles = Roles(**{field.name: getattr(config, field.name) for field in fields(Roles)})
-    roles = replace(roles, target=target, task=task_for(first.loss, config.task))
+    roles = replace(roles, target=target, task=task_for(config.extreme_options()[0].loss, config.task))
     name = checked_name(config.study) if config.study is not None else name_like(f"{stem}-{target}")
     table = load_study_table(source, roles, config.read, config.fold_column, valid)
-    data, roles, validation, test = table.dataset, table.roles, config.validation, None
-
-    if (own_test := config.test_data if test_rows is None else test_rows) is not None:
-        table, test = load_test_table(table, own_test, config.read)
-    elif fraction := _test_fraction(config, bool(own_folds)):
-        data, test = map(data.take, holdout(data, roles, fraction, config.seed))
-    splits = _own_splits(table, data, supplied.folds)
-    if roles.group is None and not is_mostly_copies(data.groups):
-        data, table = replace(data, groups=None), replace(table, dataset=replace(table.dataset, groups=None))
-    splits = splits or make_folds(
-        data, roles, fold_count(validation, len(data)), validation.holdout_fraction, config.seed
-    )
+    if own_folds and (roles.horizon or roles.series):
+        raise InputError("A forecast is validated from cutoffs, so it cannot take your own folds.")
+    history = None if own_folds else find_series(table.dataset, table.roles)
+    if history and (as_text := text_keys(table.dataset.schema, history)):  # the names of products are no prose
+        table = load_study_table(source, replace(table.roles, kinds={**table.roles.kinds, **as_text}), config.read)
+        history = find_series(table.dataset, table.roles)
+    if table.roles.offset:
+        config, table = _with_offset(config, table, table.roles.offset)
+    own_test, fraction = config.test_data if test_rows is None else test_rows, _test_fraction(config, bool(own_folds))
+    if history:
+        config = config.for_forecast()
+        table, data, test, splits = backtest(table, history, config, own_test, fraction > 0)
+    else:
+        table, data, test, splits = _split(table, config, own_test, fraction, supplied.folds)
+    first, *others = config.extreme_options()
     with ThreadPoolExecutor(threads) as pool:  # now, so that a cluster's workers need not each do it
-        folds = list(pool.map(lambda split: Fold(*map(data.take, split)), splits))
+        folds = list(pool.map(lambda split: Fold(*split), splits))
         list(pool.map(lambda fold: fold.binned(threads=max(1, threads // len(folds))), folds))
 
     metric = check_options(folds[0], first, config.metric if supplied.metric is None else supplied.metric)
@@ -215,9 +221,41 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None, suppli
     return Problem(config, name, rows is not None, test_rows is not None, table, data, test, objective, supplied)
 
 
+def _split(table: StudyTable, config: Config, own_test: Any, fraction: float, own_folds: Any) -> Parts:
+    """Any table but a set of series. `fraction` is the test's share, unless there is a table `own_test`."""
+    data, roles, validation, test = table.dataset, table.roles, config.validation, None
+    if roles.time:
+        data = without_false_cycles(data, roles.time, 1 - fraction * (own_test is None))
+        table = replace(table, dataset=data, roles=replace(roles, horizon=0))
+    if own_test is not None:
+        table, test = load_test_table(table, own_test, config.read)
+    elif fraction:
+        data, test = map(data.take, holdout(data, roles, fraction, config.seed))
+    splits = _own_splits(table, data, own_folds)
+    if roles.group is None and not is_mostly_copies(data.groups):
+        data, table = replace(data, groups=None), replace(table, dataset=replace(table.dataset, groups=None))
+    splits = splits or make_folds(
+        data, roles, fold_count(validation, len(data)), validation.holdout_fraction, config.seed
+    )
+    return Parts(table, data, test, [(data.take(train), data.take(valid)) for train, valid in splits])
+
+
+def _with_offset(config: Config, table: StudyTable, name: str) -> tuple[Config, StudyTable]:
+    """Counts with an exposure get the Poisson loss, unless the user has named a loss."""
+    decisions = []
+    if all(each.loss is None for each in config.extreme_options()) and is_count_with_exposure(table.dataset, name):
+        config = config.model_copy(update={"options": config.options | {"loss": "poisson"}})
+        decisions.append("Loss: poisson, as the target counts events and has an exposure")
+    if len(links := {each.has_log_link for each in config.extreme_options()}) > 1:
+        raise InputError("An offset multiplies under some of the searched losses and adds under others. Fix the loss.")
+    data, decision = with_offset(table.dataset, name, links.pop())
+    return config, replace(table, dataset=data, decisions=(*table.decisions, decision, *decisions))
+
+
 def row_indexes(data: Dataset) -> Array:
     """Where these rows are in the study's table."""
-    return np.arange(len(data)) if data.rows is None else data.rows
+    rows = np.arange(len(data)) if data.rows is None else data.rows
+    return rows if data.sources is None else data.sources[rows]
 
 
 def _test_fraction(config: Config, has_own_folds: bool) -> float:

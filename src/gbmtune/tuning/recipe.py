@@ -29,7 +29,8 @@ def refit_config(stored: Mapping[str, Any], **settings: Any) -> tuple[Config, li
         raise StoreError("A later release of gbmtune wrote this study. Upgrade gbmtune to refit it.")
     starts = [member["options"] for member in stored["members"]]
     config = Config.load(
-        Config.model_validate(stored["config"] | {"time_budget": None, "threads": None}),
+        # A study that is older than forecasts has no horizon, and must not become one.
+        Config.model_validate({"horizon": 0} | stored["config"] | {"time_budget": None, "threads": None}),
         trials=len(starts),
         test_fraction=0,
         search={"default_first": False, "base": {}, "starts": starts, "work_limit": None},

@@ -13,7 +13,7 @@ from gbmtune.model.model import Model
 TrialState = Literal["complete", "pruned", "failed"]
 
 # The baselines in a study's verdict.
-UNTUNED, CONSTANT = "untuned", "constant"
+UNTUNED, CONSTANT, NAIVE = "untuned", "constant", "naive"
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Verdict:
 
 def _outcome(model: Model, data: Dataset) -> Outcome:
     model.loss.check(data.y, training=False)
-    return model.outcome(model.raw_scores(data.scored_by(model.schema).matrix), data.y, data.weights)
+    return model.outcome(model.raw_scores(data.scored_by(model.schema).matrix), data.y, data.weights, data.scales)
 
 
 def score_model(model: Model, dataset: Dataset, metric: Metric | None = None) -> dict[str, float]:
@@ -50,19 +50,21 @@ def score_model(model: Model, dataset: Dataset, metric: Metric | None = None) ->
 
 
 def constant_model(dataset: Dataset, options: GBMOptions, given: Metric | str | None) -> Model:
-    """The best prediction that ignores every column."""
+    """The best prediction that ignores every column but an offset."""
     metric = chosen_metric(given, resolve_options(options, dataset)[1], dataset)
     by_metric = {"mae": "absolute", "rmse": "squared", "r2": "squared"}
     if options.loss != "quantile":
         by_metric["pinball"] = "absolute"
     kept = {name: getattr(options, name) for name in ("quantile", "huber_delta", "tweedie_power")}
-    options = GBMOptions(rounds=1).updated({"loss": by_metric.get(metric.name, options.loss), **kept})
-    model = fit(Fold(dataset), options, metric=metric).model
+    loss = options.loss if dataset.schema.offset else by_metric.get(metric.name, options.loss)  # it says how one acts
+    options = GBMOptions(rounds=1, relative_to="nothing").updated({"loss": loss, **kept})
+    model = fit(fold := Fold(dataset), options, metric=metric).model
     forest = replace(model.members[0].forest, step=0.0)  # only the start value is left
     if isinstance(model.loss, Huber):  # its fits start from the median, which any model beats on a skewed target
-        forest = replace(forest, start=np.array([model.loss.best_constant(dataset.y, dataset.weights)]))
+        rows = fold.relative(options)[1].train
+        forest = replace(forest, start=np.array([model.loss.best_constant(rows.y, rows.weights)]))
     model = replace(model, members=(replace(model.members[0], forest=forest),))
-    if metric.is_scorer and not dataset.target.labels:
+    if metric.is_scorer and not (dataset.target.labels or dataset.schema.offset):
         model = _best_level(model, dataset, metric)
     return replace(model, threshold=best_threshold(_outcome(model, dataset), metric))
 
@@ -71,10 +73,9 @@ def _best_level(constant: Model, dataset: Dataset, metric: Metric) -> Model:
     """The constant or, if a scorer prefers one, a quantile of the target. A mere shift must not count as skill."""
     rows, (member,) = dataset.take(sample_rows(len(dataset), _LEVEL_ROWS)), constant.members
     levels = np.quantile(rows.y, np.linspace(0.01, 0.99, 50))
+    labels = rows.y, rows.weights, rows.scales
     starts = [*member.forest.start, *(np.log(levels[levels > 0]) if constant.options.has_log_link else levels)]
-    start = max(
-        starts, key=lambda at: metric.score(constant.outcome(np.full((1, len(rows)), at), rows.y, rows.weights))
-    )
+    start = max(starts, key=lambda at: metric.score(constant.outcome(np.full((1, len(rows)), at), *labels)))
     return replace(constant, members=(replace(member, forest=replace(member.forest, start=np.array([start]))),))
 
 

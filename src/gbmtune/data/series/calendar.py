@@ -79,6 +79,11 @@ class Calendar:
         return [round(cycle / self.size) for cycle in cycles if cycle > self.size and not cycle % self.size]
 
     @property
+    def week(self) -> int:
+        """The steps in a week, or 0 if they do not divide one."""
+        return round(_WEEK / self.size) if self.unit == "second" and not _WEEK % self.size else 0
+
+    @property
     def usual_horizon(self) -> int:
         if self.unit != "second":
             return 12 if self.unit == "number" else max(4, round(12 / self.size))
@@ -88,9 +93,9 @@ class Calendar:
         """So many steps in words, such as `3 months`."""
         if self.unit == "number":
             return f"{steps:,} step{'s' * (steps != 1)}"
-        size, word = next(((s, w) for s, w in _WORDS[self.unit].items() if not self.size % s), (1, "second"))
-        count = steps * self.size / size
-        return f"{count:,g} {word}{'s' * (count != 1)}"
+        length = steps * self.size
+        size, word = next(((s, w) for s, w in _WORDS[self.unit].items() if not length % s), (1, "second"))
+        return f"{length / size:,g} {word}{'s' * (length != size)}"
 
     def label(self, step: float) -> str:
         """A step's time, as users write it."""

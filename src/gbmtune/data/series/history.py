@@ -1,5 +1,6 @@
 """The past of each series, which a forecasting model carries, and the features that it gives a row."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,10 +10,14 @@ import polars as pl
 
 from gbmtune.arrays import Array, hash_rows
 from gbmtune.data.limits import check_memory
+from gbmtune.data.names import listed
 from gbmtune.data.series.calendar import Calendar
 from gbmtune.data.series.lags import Past, Windows, summaries
+from gbmtune.errors import InputError
 
 _BLOCK_ROWS = 2**15
+_HOURS_A_WEEK = 168
+MOST_REPEATS = 0.002  # of the rows
 
 
 class Origins(NamedTuple):
@@ -63,14 +68,23 @@ class History:
         kept = (steps <= cutoff) & (steps >= lasts[series] - self.windows.memory)
         return self.holding(self.keys[series[kept]], steps[kept], y[kept])
 
-    def extended(self, matrix: Array, y: Array) -> "History":
-        """With these encoded rows' targets, which replace any that were known for the same steps."""
-        series, steps, old = self.observations()
-        new_series, new_steps = self.series_of(matrix), self.calendar.steps(matrix[:, self.time]).astype(np.int64)
-        kept = ~np.isin(steps * (len(self.keys) + 1) + series, new_steps * (len(self.keys) + 1) + new_series)
-        keys = np.vstack([self.keys[series[kept]], matrix[:, self.key_features]])
-        both = self.holding(keys, np.append(steps[kept], new_steps), np.append(old[kept], y))
+    def extended(self, keys: Array, steps: Array, y: Array) -> "History":
+        """With these values, which replace any that were known for the same steps."""
+        series, old_steps, old = self.observations()
+        kept = ~np.isin(old_steps * (len(self.keys) + 1) + series, steps * (len(self.keys) + 1) + self._series(keys))
+        keys = np.vstack([self.keys[series[kept]], keys])
+        both = self.holding(keys, np.append(old_steps[kept], steps), np.append(old[kept], y))
         return both.until(both.cutoff)
+
+    def check_repeats(self, keys: Array, steps: Array, names: Sequence[str]) -> None:
+        """Refuse rows that share their series and step. Only clocks that go back explain a few of them."""
+        _, series = np.unique_inverse(hash_rows(keys.T, len(steps)))
+        repeats = len(steps) - len(np.unique(steps * (series.max() + 1) + series))
+        if repeats > MOST_REPEATS * len(steps) + (series.max() + 1) * (self.calendar.week // _HOURS_A_WEEK):
+            raise InputError(
+                f"A series has one row for each {self.calendar.span()}, but {repeats:,} rows repeat another's "
+                f"{listed(names)}. Add up such rows, or tune with --series naming all that tells the series apart."
+            )
 
     @cached_property
     def lasts(self) -> Array:
@@ -88,7 +102,10 @@ class History:
 
     def series_of(self, matrix: Array) -> Array:
         """Each encoded row's position among the keys, or -1 for a new series."""
-        hashes = hash_rows((matrix[:, index] for index in self.key_features), len(matrix))
+        return self._series(matrix[:, self.key_features])
+
+    def _series(self, keys: Array) -> Array:
+        hashes = hash_rows(keys.T, len(keys))
         places = self._hashes.searchsorted(hashes).clip(max=len(self.keys) - 1)
         return np.where(self._hashes[places] == hashes, places, -1)
 

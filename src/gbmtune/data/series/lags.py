@@ -75,6 +75,10 @@ class Windows:
     def lags(self) -> list[Lag]:
         return list(_lags(self))
 
+    def last_season(self, season: int) -> int:
+        """The position among `lags` of the target one such season back."""
+        return [lag.name for lag in self.lags].index(_same_phase_name(season, 1))
+
 
 def summaries(grid: pl.DataFrame, windows: Windows) -> dict[str, Array]:
     """For each step, summaries of the target up to it. `grid` has each `series` in order, with a null `y` in gaps."""
@@ -175,6 +179,10 @@ def _median(values: Array) -> Array:
     return np.take_along_axis(ordered, np.array([(count - 1) // 2, count // 2]), axis=0).mean(axis=0)
 
 
+def _same_phase_name(season: int, repeats: int) -> str:
+    return f"value a season of {season} steps ago" if repeats == 1 else f"mean over {repeats} seasons of {season} steps"
+
+
 def _lags(windows: Windows) -> Iterator[Lag]:
     """Model files rely on this order."""
 
@@ -202,7 +210,7 @@ def _lags(windows: Windows) -> Iterator[Lag]:
     seasonal: Family = "seasonal_features"
     for season in windows.seasons:
         for repeats in sorted({1, 2, windows.repeats(season)}):
-            yield forecast(f"last {repeats} seasons of {season} steps", seasonal, Past.same_phase, season, repeats)
+            yield forecast(_same_phase_name(season, repeats), seasonal, Past.same_phase, season, repeats)
         for length in sorted({1, 3, min(windows.seasons), windows.level}):
             name = f"mean of {length} steps, moved as in earlier seasons of {season} steps"
             yield forecast(name, seasonal, Past.analogue, season, length, _mean)
