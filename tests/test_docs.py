@@ -41,7 +41,8 @@ def project(tmp_path_factory):
     for name in ("sales", "march", "new", "next_month"):
         table.write_csv(folder / f"{name}.csv")
     table.rename({"revenue": "price"}).write_csv(folder / "diamonds.csv")
-    table.select("size", "town", Survived=pl.col("revenue") > 2.5).write_csv(folder / "titanic.csv")
+    for name in ("titanic", "labelled"):
+        table.select("size", "town", Survived=pl.col("revenue") > 2.5).write_csv(folder / f"{name}.csv")
     table.select("size", "town", churned=pl.col("revenue") > 4).write_csv(folder / "customers.csv")
     table.select("size", "town", digit=pl.col("revenue").clip(1, 3).round()).write_csv(folder / "digits.csv")
     sold, early = shops(140).rename({"sales": "revenue"}), pl.col("date").dt.month() < 5
