@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 KEYS = 2**31 - 1  # a term's key is below this
+_BUCKETS = 2**20
 
 
 def sparse_rows(values: Array, columns: Array, starts: Array, width: int = KEYS) -> "csr_array":
@@ -38,8 +39,8 @@ class Terms:
     def factors(self, keys: Array) -> "list[csr_array]":
         """Matrices whose product has a column for each of these rising keys."""
         keyed = self.counts if self.parts is None else self.parts
-        places = keys.searchsorted(keyed.indices)
-        known = np.flatnonzero(np.append(keys, -1)[places] == keyed.indices)
+        places = _places(keys, keyed.indices)
+        known = np.flatnonzero(np.append(keys, np.int32(-1)).take(places) == keyed.indices)
         chosen = sparse_rows(keyed.data[known], places[known], known.searchsorted(keyed.indptr), len(keys))
         return [chosen] if self.parts is None else [self.counts, chosen]
 
@@ -76,6 +77,19 @@ class Scorer:
         if not (fits and keys.dtype == np.int32 and keys.ndim == 1 and (keys[1:] > keys[:-1]).all()):
             raise ValueError("the weights of a column's terms do not fit it")
         return scorer
+
+
+def _places(keys: Array, wanted: Array) -> Array:
+    """The position of each wanted key among the rising keys, or any position if it is not among them."""
+    if len(wanted) < _BUCKETS // 16:
+        return keys.searchsorted(wanted)
+    # A table by the keys' last bits is several times as fast, and leaves only the keys that share a bucket to search.
+    table, buckets = np.zeros(_BUCKETS, np.int32), keys & (_BUCKETS - 1)
+    table[buckets] = (positions := np.arange(len(keys)))
+    table[buckets[table[buckets] != positions]] = -1
+    shared = np.flatnonzero((places := table.take(wanted & (_BUCKETS - 1))) < 0)
+    places[shared] = keys.searchsorted(wanted[shared])
+    return places
 
 
 def association(matrix: "csr_array", signals: Array) -> Array:

@@ -26,7 +26,8 @@ def partial_dependence(
 ) -> list[Dependence]:
     rows = int(np.clip(most_predictions // (_MOST_COLUMNS * _STEPS), _FEWEST_ROWS, _MOST_ROWS))
     donors = sample_rows(len(matrix), _MOST_GRID_ROWS)
-    background, columns = matrix[donors[:rows]], {column.name: column for column in model.schema.inputs}
+    background = matrix[donors[:rows]]
+    columns = {each.name: each for each in model.schema.inputs if each not in model.schema.scored}  # text has no axis
     found = []
     for name in [name for name in leading if name in columns][:_MOST_COLUMNS]:
         # A date is several features, which must change together: each step takes all of them from one real row.

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -26,6 +26,7 @@ from gbmtune.report.errors import analyse_errors
 from gbmtune.report.forecast import forecast_charts
 from gbmtune.report.search import curve_chart, importance_bars, option_bars, search_chart
 from gbmtune.report.shapley import shapley_summary
+from gbmtune.report.terms import telling_terms
 from gbmtune.tuning.final_model import FinalModel
 from gbmtune.tuning.search import Search
 
@@ -94,6 +95,8 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
     problem, model, best = search.problem, final.model, search.candidates[0]
     fit, threads = search.fits[best.number], thread_count(problem.config.threads)
     trained_on = problem.dataset if final.refitted else problem.folds[0].train
+    if len(trained_on) > _MOST_ROWS:
+        trained_on = trained_on.take(sample_rows(len(trained_on), _MOST_ROWS))
     left_out: list[str] = []
 
     def part(name: str, make: Callable[[], T]) -> T | None:
@@ -108,7 +111,7 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
             say(f"The report leaves out {left_out[-1]}.")
             return None
 
-    bars, matrix = importance_bars(fit.importance, best.number), trained_on.matrix
+    bars, matrix = importance_bars(fit.importance, best.number), trained_on.scored_by(model.schema).matrix
     own = [name for name in bars.names if name in model.schema.names]  # the history of a forecast is no column
     leading = [name for name, value in zip(bars.names, bars.values, strict=True) if value > 0]
     predictions, explanations = affordable_rows(model)
@@ -126,6 +129,7 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
         forecast=part("the forecast", lambda: _forecast(final, problem.test)) if final.naive else None,
         errors=held_out and part("the errors", lambda: analyse_errors(held_out.outcome, model.target)),
         shapley=part("the SHAP summary", lambda: shapley_summary(model, explained, threads)),
+        terms=part("the terms that matter", lambda: telling_terms(model, problem.table.sample, leading)),
         dependence=part(
             "partial dependence",
             lambda: dependence_charts(model, partial_dependence(model, matrix, leading, predictions, threads)),
@@ -133,7 +137,12 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
         alike=part("the search for look-alike columns", lambda: correlated_columns(trained_on, own)) or [],
         left_out=left_out,
         again=reproduction(
-            problem.config, problem.name, len(search.trials), problem.from_memory, problem.test_from_memory
+            problem.config,
+            problem.name,
+            len(search.trials),
+            problem.from_memory,
+            problem.test_from_memory,
+            problem.supplied.names,
         ),
     )
     return page.encode()
@@ -172,6 +181,7 @@ def _held_out(search: Search, final: FinalModel, threads: int) -> HeldOut:
         return HeldOut("validation", len(problem.held_out.y), model.outcome(raw, data.y, data.weights))
 
     test = every.take(sample_rows(len(every.y), int(np.clip(affordable_rows(model)[0], _FEWEST_ROWS, _MOST_ROWS))))
+    test = test.scored_by(model.schema)
     outcome = model.outcome(model.raw_scores(test.matrix, threads), test.y, test.weights)
     held_out = HeldOut("test", len(every.y), outcome)
     try:
@@ -183,14 +193,20 @@ def _held_out(search: Search, final: FinalModel, threads: int) -> HeldOut:
 
 
 def reproduction(
-    config: Config, study: str, trials: int, table_in_memory: bool, test_in_memory: bool
+    config: Config, study: str, trials: int, table_in_memory: bool, test_in_memory: bool, objects: Sequence[str] = ()
 ) -> tuple[str, str | None]:
-    """The command that runs these trials again with no time budget, and the study.yaml that it reads, if any."""
+    """The command that runs these trials again with no time budget, and the study.yaml that it reads, if any.
+
+    `objects` are the keywords of `tune` that were given Python objects, which no config holds.
+    """
     settings = config.plain() | _SPEED_ONLY | {"study": study, "trials": trials}
     text = yaml.safe_dump({"extends": None} | settings, sort_keys=False, allow_unicode=True)
-    if table_in_memory or test_in_memory:
+    is_imported = ":" in (config.metric or "")  # a config file alone never imports a module
+    if table_in_memory or test_in_memory or objects:
         tables = ["table"] * table_in_memory + ["test_data=test_table"] * test_in_memory
-        return f'gbmtune.tune({", ".join(tables)}, config="study.yaml")', text
+        arguments = [*tables, 'config="study.yaml"', *(f"{name}={name}" for name in objects)]
+        arguments += [f"metric={config.metric!r}"] * (is_imported and "metric" not in objects)
+        return f"gbmtune.tune({', '.join(arguments)})", text
 
     usual = Config.load()
     default = (usual if config.search.forecast else usual.for_forecast()).plain() | _SPEED_ONLY
@@ -201,4 +217,6 @@ def reproduction(
     words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
     if default | given == settings and all(word.isprintable() for word in words):
         return shlex.join(["gbmtune", "tune", *words]), None
-    return "gbmtune tune --config study.yaml", text
+    return shlex.join(
+        ["gbmtune", "tune", "--config", "study.yaml", *["--metric", str(config.metric)] * is_imported]
+    ), text

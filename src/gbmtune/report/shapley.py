@@ -50,7 +50,8 @@ def _swarm(model: Model, name: str, matrix: np.ndarray, effects: np.ndarray, axi
     heights = np.random.default_rng(0).uniform(-1, 1, len(effects)) * np.sqrt(crowding / crowding.max())
     at, feature = next((at, each) for at, each in enumerate(model.schema.features) if each.column == name)
     values, shades = matrix[:, at], np.full(len(effects), -1)
-    if not feature.levels and (known := ~np.isnan(values)).any():
+    is_text = any(column.name == name for column in model.schema.scored)
+    if not (feature.levels or is_text) and (known := ~np.isnan(values)).any():
         ordered = np.sort(values[known])
         ranks = ordered.searchsorted(values[known], "left") + ordered.searchsorted(values[known], "right")
         shades[known] = np.rint((ranks - ranks.min()) / (np.ptp(ranks) or 1) * (_SHADES - 1))

@@ -57,7 +57,7 @@ class Text(Scored):
 
     def encode(self, parsed: Values) -> list[Array]:
         text = uncoded(parsed)
-        features = [text.str.len_chars().to_numpy(), text.str.count_matches(" ", literal=True).to_numpy() + 1]
+        features = [text.str.len_chars().to_numpy()]
         if self.phrases:
             features.append(_as_levels(text).cast(self._levels, strict=False).to_physical().to_numpy())
         return features
@@ -69,11 +69,11 @@ class Text(Scored):
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
-        own = ("length", "words", "level")[: 3 if self.phrases else 2]
+        own = ("length", "level") if self.phrases else ("length",)
         return (*(f"{self.name} ({part})" for part in own), *self.slot_names)
 
     def levels_of(self, feature: int) -> int:
-        return len(self.phrases) if feature == 2 else 0
+        return len(self.phrases) if feature == 1 else 0
 
     @cached_property
     def _levels(self) -> pl.Enum:

@@ -4,6 +4,7 @@ A term's key is its hash. Model files hold these keys, so the pattern and the fo
 """
 
 import zlib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,7 +35,7 @@ def text_terms(text: pl.Series) -> tuple[Terms, Terms]:
     words, lengths = lists.explode().drop_nulls(), lists.list.len().to_numpy()
     distinct = words.unique().sort()  # so that a row's words are in one order, whatever the other rows hold
     codes, spellings = words.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.uint32), distinct.to_list()
-    hashes = np.fromiter((zlib.crc32(word.encode()) for word in spellings), np.uint32, len(spellings))
+    hashes = _hashes(spellings)
     characters = np.frombuffer("".join(f" {word} " for word in spellings).encode("utf-32-le"), np.uint32)
     runs = _ngrams(characters, np.fromiter(map(len, spellings), np.intp) + 2, _RUN_CHARACTERS)
     return Terms(_ngrams(hashes[codes], lengths, _PHRASE_WORDS)), Terms(
@@ -42,10 +43,19 @@ def text_terms(text: pl.Series) -> tuple[Terms, Terms]:
     )
 
 
-def phrase_key(words: list[str]) -> int:
-    """The key of one word, or of a pair."""
-    hashes = np.array([zlib.crc32(word.encode()) for word in words], np.uint32)
-    return int((hashes if len(words) == 1 else _extended(hashes[:1], hashes[1:]))[0] % KEYS)
+def phrase_keys(phrases: Sequence[tuple[str, ...]]) -> Array:
+    """The key of each word, or pair of words."""
+    first, last = (_hashes([phrase[end] for phrase in phrases]) for end in (0, -1))
+    return np.where([len(phrase) == 1 for phrase in phrases], first, _extended(first, last)) % KEYS
+
+
+def joined(phrase: tuple[str, ...]) -> str:
+    """The words as their script writes them."""
+    return ("" if pl.Series(phrase).str.contains(UNSPACED).all() else " ").join(phrase)
+
+
+def _hashes(words: list[str]) -> Array:
+    return np.fromiter((zlib.crc32(word.encode()) for word in words), np.uint32, len(words))
 
 
 def _extended(hashes: Array, following: Array) -> Array:
