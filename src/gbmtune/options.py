@@ -47,6 +47,7 @@ class GBMOptions:
     thinning: Annotated[float, Field(ge=0, le=1)] = 0.0
     cross_features: Annotated[int, Field(ge=0, le=100)] = 0
     network_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    leading_columns: Count | None = None
     text_terms: Annotated[int, Field(ge=0, le=MOST_TEXT_TERMS)] = 0
     text_characters: bool = True
     # These four apply to forecasts alone.

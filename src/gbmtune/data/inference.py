@@ -101,6 +101,7 @@ def infer_dataset(
     weights: Any = None,
     positional: bool = False,
     note_dropped: bool = False,
+    compact: bool = False,
 ) -> Dataset:
     """The target is `labels` if given, and otherwise a column of the table.
 
@@ -140,7 +141,7 @@ def infer_dataset(
             table[name] = parsed.filter(mask)
     reading.table = None  # a file's text takes more memory than the matrix
     schema = Schema(tuple(column.fitted(table[column.name]) for column in columns), positional)
-    matrix, terms = schema.matrix_and_terms((table[column.name] for column in schema.inputs), len(y))
+    matrix, terms = schema.matrix_and_terms((table[column.name] for column in schema.inputs), len(y), compact)
     schema = replace(schema, usual=usual_values(matrix, schema.inputs, roles.time))
     groups = None if roles.group is None else group_codes(uncoded(table[roles.group]))
     order = None if roles.time is None else _time_ranks(uncoded(table[roles.time]))

@@ -201,12 +201,20 @@ class Schema:
         names = find_columns([c.name for c in self.inputs], list(given), "the model needs it", self.names)
         return [column.parse(given[name], reading) for column, name in zip(self.inputs, names, strict=True)]
 
-    def matrix_and_terms(self, parsed: Iterable[Values], height: int) -> tuple[np.ndarray, tuple[Terms, ...]]:
-        check_memory(8 * height * len(self.features), f"A table of {height:,} rows and {len(self.features):,} features")
-        matrix = np.empty((len(self.features), height))
+    def matrix_and_terms(
+        self, parsed: Iterable[Values], height: int, compact: bool = False
+    ) -> tuple[np.ndarray, tuple[Terms, ...]]:
+        """`compact` gives float32, unless that would merge values that bins can tell apart."""
+        size = 4 if compact and not self.slots else 8
+        check_memory(
+            size * height * len(self.features), f"A table of {height:,} rows and {len(self.features):,} features"
+        )
+        matrix = np.empty((len(self.features), height), f"f{size}")
         terms: list[Terms] = []
         for column, values in zip(self.inputs, parsed, strict=True):
             for position, feature in zip(self.features_of[column.name], column.encode(values), strict=False):
+                if matrix.itemsize == 4 and not _survives_float32(feature):
+                    matrix = matrix.astype(np.float64)
                 matrix[position] = feature
             terms += column.terms(values) if isinstance(column, Scored) else ()
         self.fill_slots(matrix.T, terms)
@@ -267,3 +275,10 @@ class Schema:
             return schema
         scorers = zip(stored["scorers"], schema.slots, strict=True)
         return replace(schema, scorers=tuple(Scorer.from_dict(each, len(slots.features)) for each, slots in scorers))
+
+
+def _survives_float32(values: np.ndarray) -> bool:
+    """Whether all are in its range, and a sample keeps its distinct values, or far more than there are bins."""
+    sample = np.unique(values[:: len(values) // 20_000 + 1])
+    peak = max(abs(float(extreme.reduce(values))) for extreme in (np.fmin, np.fmax))
+    return not peak > 1e38 and len(np.unique(sample.astype(np.float32))) >= min(len(sample), 4096)
