@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+import mlflow
 import numpy as np
 import polars as pl
 import pytest
@@ -16,6 +17,7 @@ from gbmtune.config.settings import Config
 from gbmtune.report import page
 from gbmtune.report.page import reproduction
 from gbmtune.tracking.store import Store
+from tests.data.reviews import BAD, GOOD, reviews
 from tests.helpers import houses, tune
 
 MARKUP = '</bdi><script>alert(1)</script> "{{ 7*7 }}" & цена'
@@ -172,3 +174,19 @@ def test_the_words_are_plain_and_the_page_fits_a_phone(browser):
     )
     small = "[...document.querySelectorAll('main *')].filter(e => parseFloat(getComputedStyle(e).fontSize) < 11)"
     assert phone.evaluate(f"[{wide}.length, {small}.length, document.images.length]") == [0, 0, 0]
+
+
+def test_a_study_of_text_shows_the_terms_that_matter(home):
+    table = reviews().rename({"review": MARKUP})
+    result = tune(table, target="liked", trials=3, study="reviews")
+    report = Page(result)
+    terms = report.text.partition("the terms that matter")[2]
+    liked, disliked = (terms.partition(f"liked = {label}")[2].split()[:3] for label in ("true", "false"))
+    assert set(liked) <= set(GOOD) and set(disliked) <= set(BAD)
+    assert MARKUP in terms and "script" not in dict(report.elements) and "leaves out" not in report.text
+    assert result.verdict.score < 0.5 * result.verdict.baselines["constant"].score
+
+    new = reviews(20, seed=1).rename({"review": MARKUP}).drop("liked")
+    served = mlflow.pyfunc.load_model(result.model_uri).predict(new.to_pandas())
+    assert served["prediction"].tolist() == result.model.predict(new).tolist()
+    assert gbmtune.refit("reviews", table[:300], quiet=True).predict(new).tolist().count(True) > 5
