@@ -7,7 +7,7 @@ seed: 42
 importance_repeats: 3
 
 validation:
-  test_fraction: null     # null: 0.2, or 0 with your own folds, which a random share might not respect
+  test_fraction: null     # null: 0.2, less of a large table, and 0 with your own folds
   folds: null             # null: by the number of rows, as below
   folds_by_rows:          # from this many rows on: this many folds
     0: 5
@@ -75,6 +75,7 @@ search:
       lag_features: [false, true]
       rolling_features: [false, true]
       seasonal_features: [false, true]
+  rows: 200000            # with one fold of over twice as many rows, trials train on a sample of this size
   reward: blend           # a sampled trial is judged by what it adds to the starting points' blend; or by its score
   random_trials: 6        # the sampler draws at random until it has seen this many results
   lag: 8                  # a trial sees the trials at least this far before it, so this many can run at once

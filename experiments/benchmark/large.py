@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 
 import gbmtune
-from experiments.benchmark.shapes import wide
 
 
 def mixed_table(rows: int, seed: int) -> pl.DataFrame:

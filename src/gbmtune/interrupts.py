@@ -1,5 +1,6 @@
 """Long steps run in threads, so that the main one hears Ctrl-C at once, even while compiled code runs."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -42,6 +43,18 @@ def stoppable_pool(size: int) -> Iterator[tuple[ThreadPoolExecutor, Event]]:
         stop.set()
         pool.shutdown(wait=False, cancel_futures=True)
         sys.setswitchinterval(usual)
+
+
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """For importing a large library, where a third of the time would go to looking for garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def interruptibly(task: Callable[[], T]) -> T:

@@ -90,6 +90,7 @@ class SearchSettings(_Section):
     candidates: Count
     reward: Literal["score", "blend"] = "score"
     forecast: ForecastSearch | None = None
+    rows: Annotated[int, Field(ge=100)] | None = None
 
 
 class Final(_Section):

@@ -12,6 +12,11 @@ MOST_FOLDS = 50
 Split = tuple[Array, Array]  # ascending row indexes: to train on, and to score on
 
 
+def encoded_rows(data: Dataset) -> Array:
+    """Where these rows are in `data.encoded`."""
+    return np.arange(len(data)) if data.rows is None else data.rows
+
+
 def holdout(data: Dataset, roles: Roles, fraction: float, seed: int) -> Split:
     """One split, with about `fraction` of the rows (or of the groups) held out."""
     if data.order is not None:

@@ -25,6 +25,7 @@ from gbmtune.data.table import as_table, filled_columns, filled_table
 from gbmtune.errors import InputError
 
 _SAMPLE_ROWS = 1000
+_MOST_FLOAT64_CELLS = 2**24
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,13 @@ def load_study_table(
     given_rows = len(table[roles.target])
     if valid is not None:
         _append(table, _like(valid, reading, roles), roles)
+    is_large = len(table) * len(table[roles.target]) > _MOST_FLOAT64_CELLS
     # As a dropped column, the rows' numbers pass through whatever leaves rows out.
     numbers = unused_name("row", list(table))
     table[numbers] = pl.int_range(len(table[roles.target]), dtype=pl.UInt32, eager=True)
-    data = infer_dataset(table, replace(roles, drop=(*roles.drop, numbers)), reading, note_dropped=True)
+    data = infer_dataset(
+        table, replace(roles, drop=(*roles.drop, numbers)), reading, note_dropped=True, compact=is_large
+    )
     positions = uncoded(table[numbers]).to_numpy()
     codes = None if fold_column is None else fold_codes(uncoded(table[fold_column]))
     if valid is not None:
@@ -113,7 +117,12 @@ def load_test_table(table: StudyTable, source: Any, read_options: ReadOptions) -
     """The user's own test rows without copies of training rows, and `table` with a decision that counts those."""
     data, roles = table.dataset, table.roles
     test = dataset_for(data.schema, data.target, source, roles.weight, read_options=read_options, group=roles.group)
-    both = Dataset(data.schema, data.target, np.vstack([data.matrix, test.matrix]), np.concatenate([data.y, test.y]))
+    both = Dataset(
+        data.schema,
+        data.target,
+        np.vstack([data.matrix, test.matrix], dtype=data.encoded.dtype),
+        np.concatenate([data.y, test.y]),
+    )
     groups = copy_groups(both)
     if groups is not None and test.groups is None:
         test = replace(test, groups=groups[len(data) :])

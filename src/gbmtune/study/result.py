@@ -187,22 +187,19 @@ def make_result(search: Search, final: FinalModel) -> TuneResult:
     problem, best, trials = search.problem, search.candidates[0], [trial for _, trial in sorted(search.trials.items())]
     searched, rows = list(distributions(problem.config, problem.idle_options)), []
     for trial in trials:
-        options = asdict(problem.options(trial.changes, trial.origin))
+        options = asdict(problem.options(trial.changes, trial.origin)) | trial.hurried
         facts = {"number": trial.number, "origin": trial.origin, "state": trial.state, "score": trial.score}
         gain = fmean(trial.fold_gains) if trial.fold_gains else None
         rows.append(facts | {name: options[name] for name in searched} | {"work": trial.work, "gain": gain})
-    scored_rows = (problem.dataset if final.refitted else problem.folds[0].train).table_rows
-    outcome = final.scored.outcome(
-        search.blended(final.blend), problem.held_out.y, problem.held_out.weights, problem.held_out.scales
-    )
+    outcome = final.scored.outcome(final.oof, problem.held_out.y, problem.held_out.weights, problem.held_out.scales)
     return TuneResult(
         study=problem.name,
         model=final.model,
         scored_model=final.scored,
-        rows=problem.table.dataset.table_rows if final.refitted else scored_rows,
-        scored_rows=scored_rows,
+        rows=final.rows,
+        scored_rows=final.scored_rows,
         test_rows=len(problem.test or ()),
-        options=search.fitted_options(best),
+        options=final.options.get(best.number) or search.fitted_options(best),
         searched=searched,
         option_importance=option_importances(trials, problem.config, problem.metric, problem.idle_options),
         best_trial=best,

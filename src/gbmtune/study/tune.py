@@ -108,7 +108,7 @@ def run_study(
             recorder.show_phase("Fitting the final model", _progress(search))
             final = make_final_model(search, thread_count(config.threads), deadline - time.monotonic())
             result = make_result(search, final)
-            result = recorder.publish(search, result, recipe_to_dict(search, final.blend))
+            result = recorder.publish(search, result, recipe_to_dict(search, final))
             has_report = write_report(recorder, search, final, result, console, deadline + config.final.reserve_seconds)
 
     console.say("")
@@ -180,6 +180,7 @@ def _run_trials(search: Search, submit: Submit, recorder: Recorder, console: Con
     if search.trials:
         console.say(f"Continuing: {len(search.trials)} of {search.total} trials are done.")
     threads, callbacks = thread_count(search.problem.config.threads), Callbacks(search.problem, search.trials)
+    in_all = deadline - time.monotonic()
     with console.progress(len(search.trials), search.total) as show:
         for result in search.run(submit):
             if result is not None:
@@ -193,8 +194,8 @@ def _run_trials(search: Search, submit: Submit, recorder: Recorder, console: Con
             if callbacks.catch_up(search.trials) and best:
                 console.say(f"A callback ends the search after {len(search.trials)} of {search.total} trials.")
                 return
-            still_to_do = final_model_seconds(search, threads) + recorder.writer.backlog * _RECORD_SECONDS
-            if time.monotonic() + still_to_do > deadline and best and len(search.trials) < search.total:
+            left = deadline - time.monotonic() - recorder.writer.backlog * _RECORD_SECONDS
+            if final_model_seconds(search, threads, left, in_all) > left and best and len(search.trials) < search.total:
                 console.say(f"The time budget ends the search after {len(search.trials)} of {search.total} trials.")
                 return
 

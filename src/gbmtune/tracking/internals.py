@@ -6,8 +6,10 @@ fails when MLflow changes one.
 
 import os
 import sqlite3
+import time
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
+from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from urllib.request import url2pathname
 
 from filelock import FileLock
 
+from gbmtune.data.io.write import replacing
 from gbmtune.tracking import tags
 
 # Every column in which MLflow stores where artifacts are.
@@ -53,8 +56,6 @@ def copy_database(database: Path, copy: Path) -> None:
 
 def create_database(database: Path, artifacts: Path) -> None:
     """Build the database under another name, since a half-built one cannot be opened again."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
     with FileLock(artifacts / ".locks" / ".database"):
         if database.exists():
             return
@@ -62,10 +63,32 @@ def create_database(database: Path, artifacts: Path) -> None:
         for leftover in [*artifacts.glob(".draft-*"), Path(f"{database}-wal"), Path(f"{database}-shm")]:
             leftover.unlink(missing_ok=True)
         draft = artifacts / f".draft-{uuid.uuid4().hex}.db"
-        SqlAlchemyStore(sqlite_uri(draft), artifacts.as_uri()).engine.dispose()
+        _write_empty_database(draft, artifacts)
         with _connect(draft) as connection:
             connection.execute("PRAGMA journal_mode = WAL")  # readers and writers no longer wait for each other
         draft.replace(database)
+
+
+def _write_empty_database(database: Path, artifacts: Path) -> None:
+    """MLflow's migrations take a second, so their result is kept in the user's cache folder."""
+    cached = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gbmtune", f"mlflow-{version('mlflow')}.db")
+    try:
+        copy_database(cached.expanduser(), database)
+        with _connect(database) as connection, connection:
+            default = f"{artifacts.as_uri()}/0", int(1000 * time.time())
+            connection.execute(
+                "UPDATE experiments SET artifact_location = ?1, creation_time = ?2, last_update_time = ?2", default
+            )
+    except (sqlite3.Error, ValueError, RuntimeError):  # none yet, a damaged one, or no home
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        database.unlink(missing_ok=True)
+        SqlAlchemyStore(sqlite_uri(database), artifacts.as_uri()).engine.dispose()
+        with suppress(OSError, RuntimeError):
+            (cached := cached.expanduser()).parent.mkdir(parents=True, exist_ok=True)
+            cached.unlink(missing_ok=True)
+            with replacing(cached) as file:
+                file.write(database.read_bytes())
 
 
 def has_study_key(database: Path, key: str) -> bool:

@@ -22,6 +22,7 @@ from urllib.parse import unquote
 from filelock import BaseFileLock, FileLock
 
 from gbmtune.errors import StoreError
+from gbmtune.interrupts import no_collection
 from gbmtune.tracking import internals
 from gbmtune.tracking.client import Client, GaveUp, is_from_a_store
 
@@ -152,7 +153,8 @@ class Store:
                 f"There is no study here: {self.database} does not exist. "
                 "Run this in the folder where you tuned, or set MLFLOW_TRACKING_URI."
             )
-        from mlflow import MlflowClient
+        with no_collection():
+            from mlflow import MlflowClient
 
         with _silenced(logging.getLogger("mlflow")), self.explained(), ExitStack() as resources:
             uri, database = self.uri, self.database
@@ -169,7 +171,8 @@ class Store:
 
                 # MLflow would try a dead database again and again.
                 sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
-            client = MlflowClient(uri, self.registry or (uri if database else None))
+            with no_collection():  # it imports the store
+                client = MlflowClient(uri, self.registry or (uri if database else None))
             if database:
                 resources.callback(internals.close_connections, client)
                 internals.relocate(database, self.moves())

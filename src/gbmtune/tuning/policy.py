@@ -14,6 +14,9 @@ from gbmtune.config.settings import Cost, Pruning, Validation, WorkLimit
 from gbmtune.model.metrics import Metric
 from gbmtune.tuning.records import Trial
 
+MOST_RATE = 0.4
+_FULL_FEATURES, _FULL_OUTPUTS = 200, 3
+
 
 def fold_count(validation: Validation, rows: int) -> int:
     if validation.folds is not None:
@@ -22,7 +25,21 @@ def fold_count(validation: Validation, rows: int) -> int:
     return steps[max((least for least in steps if least <= rows), default=min(steps))]
 
 
-def work_limit(limit: WorkLimit | None, cells: int, is_start: bool) -> float:
+def counted_cells(features: float, outputs: int) -> float:
+    """What a row counts for in the work limit. Ever more features or classes earn ever less."""
+
+    def damped(count: float, in_full: int) -> float:
+        return min(count, in_full * (count / in_full) ** 0.25)
+
+    return damped(features, _FULL_FEATURES) * damped(outputs, _FULL_OUTPUTS)
+
+
+def hurried_rate(rate: float, reach: float, rounds: float) -> float:
+    """The learning rate at which so many rounds get as far as `reach`, which is rounds times rate."""
+    return max(rate, min(MOST_RATE, round(reach / max(rounds, 1), 3)))
+
+
+def work_limit(limit: WorkLimit | None, cells: float, is_start: bool) -> float:
     """The most work for one fit on this many rows x features x outputs."""
     if limit is None:
         return math.inf

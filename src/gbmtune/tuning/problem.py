@@ -18,11 +18,12 @@ from gbmtune.data.copies import is_mostly_copies
 from gbmtune.data.cycles import without_false_cycles
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.find_series import find_series, text_keys
+from gbmtune.data.limits import check_memory
 from gbmtune.data.offset import is_count_with_exposure, with_offset
 from gbmtune.data.own_splits import own_splits, splits_by_code
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Roles
-from gbmtune.data.splits import Split, holdout, make_folds
+from gbmtune.data.splits import Split, encoded_rows, holdout, make_folds
 from gbmtune.data.study_table import Parts, StudyTable, load_study_table, load_test_table
 from gbmtune.data.table import as_table, filled_table
 from gbmtune.demo import TARGETS, demo_source
@@ -33,11 +34,14 @@ from gbmtune.model.metrics import Metric
 from gbmtune.model.training import check_options, resolve_options, task_for
 from gbmtune.options import GBMOptions
 from gbmtune.tuning.backtest import backtest
-from gbmtune.tuning.policy import fold_count
+from gbmtune.tuning.memory import peak_bytes
+from gbmtune.tuning.policy import counted_cells, fold_count, work_limit
+from gbmtune.tuning.sampling import held_out_share, search_sample
 from gbmtune.tuning.supplied import Supplied
 from gbmtune.tuning.trial import Objective
 
 _TEST_FRACTION = 0.2
+_WIDE, _LEADING_COLUMNS = 1000, 128
 _MOST_CHARACTERS = 120
 _NOT_IN_A_NAME = re.compile(r"[^\w.-]+")  # a name must survive `models:/NAME@best`, a search filter and a shell
 
@@ -71,6 +75,7 @@ class Problem:
     test: Dataset | None  # the rows set aside, or the user's own test table
     objective: Objective
     supplied: Supplied
+    full_train: Dataset  # the first fold's training rows, of which the trials may see only a sample
 
     @property
     def folds(self) -> list[Fold]:
@@ -80,6 +85,10 @@ class Problem:
     def has_test_share(self) -> bool:
         """Whether the test rows were set aside from the table. A test file is never trained on."""
         return len(self.dataset) < len(self.table.dataset)
+
+    @property
+    def is_sampled(self) -> bool:
+        return len(self.folds[0].train) < len(self.full_train)
 
     @property
     def has_own_folds(self) -> bool:
@@ -114,16 +123,33 @@ class Problem:
     def options(self, changes: Changes, origin: Origin) -> GBMOptions:
         """A trial's options. Huber's default delta is the study's: left to each fit, it would differ between folds."""
         options = self.config.trial_options(changes, origin)
+        # What is derived from a pilot model's leading columns assumes that few of them matter. Other trials see all.
+        trusts_pilot = options.network_share or options.pair_features or options.grid_features or options.cross_features
+        if self.width > _WIDE and trusts_pilot and "leading_columns" not in changes | self.config.options:
+            options = replace(options, leading_columns=options.leading_columns or _LEADING_COLUMNS)
         if options.loss == "huber" and options.huber_delta is None:
             return replace(options, huber_delta=self.objective.metric_options["huber_delta"])
         return options
 
     @cached_property
-    def cells(self) -> int:
-        """Rows x features x outputs in the first fold's fit. Of a sparse feature, only the unusual values count."""
+    def width(self) -> float:
+        """The features of a row. Of a sparse feature, only the unusual values count."""
         fold = self.folds[0]
-        cells = max(0, len(fold.train) * len(fold.train.schema.features) - fold.binned()[1].spared_cells)
-        return cells * resolve_options(self.config.extreme_options()[0], fold.train)[1].outputs
+        return max(0.0, len(fold.train.schema.features) - fold.binned()[1].spared_cells / len(fold.train))
+
+    @cached_property
+    def outputs(self) -> int:
+        return resolve_options(self.config.extreme_options()[0], self.folds[0].train)[1].outputs
+
+    @property
+    def cells(self) -> float:
+        """Rows x features x outputs in the first fold's fit."""
+        return len(self.folds[0].train) * self.width * self.outputs
+
+    def work_limit(self, is_start: bool, growth: float = 1) -> float:
+        """For one fit, on `growth` times the first fold's rows."""
+        cells = growth * len(self.folds[0].train) * counted_cells(self.width, self.outputs)
+        return work_limit(self.config.search.work_limit, cells, is_start)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -133,7 +159,7 @@ class Problem:
         if test := self.test:
             data |= {"test_fingerprint": digest(test.matrix.tobytes() + test.y.tobytes()), "test_rows": len(test)}
         validation = settings["validation"] | {"folds": len(self.folds)}
-        validation["test_fraction"] = _test_fraction(self.config, self.has_own_folds)
+        validation["test_fraction"] = _test_fraction(self.config, self.has_own_folds, self.table.dataset)
         del validation["folds_by_rows"]
         if self.has_own_folds:
             parts = [row_indexes(part) for fold in self.folds for part in (fold.train, fold.valid) if part]
@@ -170,7 +196,8 @@ class Problem:
         goal = f"{'maximising' if self.metric.maximize else 'minimising'} {self.metric.name}"
         ways = {"forward in": self.table.roles.time, "by groups of": self.table.roles.group}
         split = "".join(f", split {way} {name!r}" for way, name in ways.items() if name is not None)
-        return f"{data['rows']:,} rows {validation}{test}{split}; {goal}"
+        sample = f"; trials train on a sample of {len(self.folds[0].train):,}" * self.is_sampled
+        return f"{data['rows']:,} rows {validation}{test}{split}{sample}; {goal}"
 
 
 def load_problem(config: Config, rows: Any = None, test_rows: Any = None, supplied: Supplied | None = None) -> Problem:
@@ -195,13 +222,20 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None, suppli
         history = find_series(table.dataset, table.roles)
     if table.roles.offset:
         config, table = _with_offset(config, table, table.roles.offset)
-    own_test, fraction = config.test_data if test_rows is None else test_rows, _test_fraction(config, bool(own_folds))
+    own_test, fraction = (
+        config.test_data if test_rows is None else test_rows,
+        _test_fraction(config, bool(own_folds), table.dataset),
+    )
     if history:
         config = config.for_forecast()
         table, data, test, splits = backtest(table, history, config, own_test, fraction > 0)
     else:
         table, data, test, splits = _split(table, config, own_test, fraction, supplied.folds)
-    first, *others = config.extreme_options()
+    (first, *others), full_train = config.extreme_options(), splits[0][0]
+    if len(splits) == 1:
+        splits = [(search_sample(full_train, config, table.roles), splits[0][1])]
+    sizes = [len(train) for train, _ in splits]
+    check_memory(peak_bytes(config, table.dataset, sizes, sizes[0] < len(full_train), threads), "This study")
     with ThreadPoolExecutor(threads) as pool:  # now, so that a cluster's workers need not each do it
         folds = list(pool.map(lambda split: Fold(*split), splits))
         list(pool.map(lambda fold: fold.binned(threads=max(1, threads // len(folds))), folds))
@@ -213,12 +247,15 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None, suppli
         check_options(fold, options, metric)
     if test:  # a test target that the loss cannot score must not wait until the search is over
         resolve_options(first, data)[1].check(test.y, training=False)
-    scoring = resolve_options(first, data)[0]
+    scoring, loss = resolve_options(first, data)
+    loss.check(data.y, training=True)  # the rows outside a sample too
     if config.metric is None and (scoring.huber_delta or 0) > 1e150:  # Huber's loss would be too large for a float
         metric = check_options(folds[0], first, "mae")
     metric_options = {name: getattr(scoring, name) for name in ("loss", "quantile", "huber_delta", "tweedie_power")}
     objective = Objective(folds, metric, metric_options, config.importance_repeats, config.seed)
-    return Problem(config, name, rows is not None, test_rows is not None, table, data, test, objective, supplied)
+    return Problem(
+        config, name, rows is not None, test_rows is not None, table, data, test, objective, supplied, full_train
+    )
 
 
 def _split(table: StudyTable, config: Config, own_test: Any, fraction: float, own_folds: Any) -> Parts:
@@ -235,7 +272,11 @@ def _split(table: StudyTable, config: Config, own_test: Any, fraction: float, ow
     if roles.group is None and not is_mostly_copies(data.groups):
         data, table = replace(data, groups=None), replace(table, dataset=replace(table.dataset, groups=None))
     splits = splits or make_folds(
-        data, roles, fold_count(validation, len(data)), validation.holdout_fraction, config.seed
+        data,
+        roles,
+        fold_count(validation, len(data)),
+        held_out_share(validation.holdout_fraction, config, data),
+        config.seed,
     )
     return Parts(table, data, test, [(data.take(train), data.take(valid)) for train, valid in splits])
 
@@ -254,13 +295,13 @@ def _with_offset(config: Config, table: StudyTable, name: str) -> tuple[Config, 
 
 def row_indexes(data: Dataset) -> Array:
     """Where these rows are in the study's table."""
-    rows = np.arange(len(data)) if data.rows is None else data.rows
+    rows = encoded_rows(data)
     return rows if data.sources is None else data.sources[rows]
 
 
-def _test_fraction(config: Config, has_own_folds: bool) -> float:
+def _test_fraction(config: Config, has_own_folds: bool, data: Dataset) -> float:
     asked = config.validation.test_fraction
-    return asked if asked is not None else 0 if has_own_folds else _TEST_FRACTION
+    return asked if asked is not None else 0 if has_own_folds else held_out_share(_TEST_FRACTION, config, data)
 
 
 def _own_splits(table: StudyTable, data: Dataset, folds: Any) -> list[Split]:

@@ -6,15 +6,18 @@ from typing import Any
 
 from gbmtune.config.settings import Config
 from gbmtune.errors import StoreError
+from gbmtune.tuning.final_model import FinalModel
 from gbmtune.tuning.search import Search
 
 _FORMAT = 1
 
 
-def recipe_to_dict(search: Search, blend: Mapping[int, float]) -> dict[str, Any]:
+def recipe_to_dict(search: Search, final: FinalModel) -> dict[str, Any]:
     problem, members = search.problem, []
-    for number, weight in blend.items():
+    for number, weight in final.blend.items():
         options = asdict(search.options(search.trials[number]))
+        if number in final.options:  # as they grew with the table, but for the rounds, which a refit finds anew
+            options = asdict(final.options[number]) | {"rounds": max(options["rounds"], final.options[number].rounds)}
         free = {name: value for name, value in options.items() if name not in problem.config.options}
         members.append({"trial": number, "weight": weight, "options": free})
     # What the study's table settled stays settled, whatever the next table looks like.
@@ -33,7 +36,7 @@ def refit_config(stored: Mapping[str, Any], **settings: Any) -> tuple[Config, li
         Config.model_validate({"horizon": 0} | stored["config"] | {"time_budget": None, "threads": None}),
         trials=len(starts),
         test_fraction=0,
-        search={"default_first": False, "base": {}, "starts": starts, "work_limit": None},
+        search={"default_first": False, "base": {}, "starts": starts, "work_limit": None, "rows": None},
         final={"refit": True},
         **settings,
     )

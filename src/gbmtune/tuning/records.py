@@ -38,6 +38,7 @@ class Trial:
     fold_gains: list[float] = field(default_factory=list)  # the shares of the starting blend's loss that it removes
     budget_limit: float | None = None  # the work at which a time budget cut its fits short, if one did
     skipped_network: bool = False  # the budget left no time for the network that its options ask for
+    hurried: dict[str, float] = field(default_factory=dict)  # the higher learning rate, if its work was too limited
 
     @property
     def is_start(self) -> bool:

@@ -61,7 +61,12 @@ def _seen(number: int, problem: Problem) -> int:
 
 def _budget_limit(problem: Problem) -> float:
     """The work that the time budget allows one fit. A unit of work is about a nanosecond."""
-    return 1e9 * (problem.config.time_budget or math.inf) * _BUDGET_SHARE / len(problem.folds)
+    return (
+        1e9
+        * (problem.config.time_budget or math.inf)
+        * _BUDGET_SHARE
+        / (2 if problem.is_sampled else len(problem.folds))
+    )
 
 
 class Search:
@@ -74,12 +79,13 @@ class Search:
         self.trials = {trial.number: trial for trial in trials}
         self.fits = dict(fits or {})
         self.total = max(problem.config.trials, max(self.trials, default=-1) + 1)
+        self._blends: dict[tuple[int, ...], dict[int, float]] = {}
         self._pruner = problem.supplied.pruner and PrunerHistory(problem, problem.supplied.pruner)
         self._keep_candidates()
 
     def options(self, trial: Trial) -> GBMOptions:
         """The options that reproduce the trial."""
-        options = replace(self.problem.options(trial.changes, trial.origin), rounds=trial.rounds)
+        options = replace(self.problem.options(trial.changes, trial.origin), rounds=trial.rounds).updated(trial.hurried)
         return replace(options, network_share=0.0) if trial.skipped_network else options
 
     def fitted_options(self, trial: Trial, rows: int | None = None) -> GBMOptions:
@@ -98,6 +104,11 @@ class Search:
 
     def choose(self, trials: Sequence[Trial], most: int) -> dict[int, float]:
         """The weights of the best blend of these candidates, whose first is the best."""
+        if (key := (most, *(trial.number for trial in trials))) not in self._blends:
+            self._blends[key] = self._choose(trials, most)
+        return self._blends[key]
+
+    def _choose(self, trials: Sequence[Trial], most: int) -> dict[int, float]:
         best = self.fits[trials[0].number].model
         # Raw scores of different losses are on different scales.
         oofs = {
@@ -176,17 +187,20 @@ class Search:
         seen = [self.trials[earlier] for earlier in range(_seen(number, self.problem))]
         blend = None if is_start else self._starting_blend
         may_prune = not is_start and any(trial.state == "complete" for trial in seen)  # one must be left to win
+        limit = min(self.problem.work_limit(is_start), _budget_limit(self.problem))
+        usual = policy.work_limit(config.search.work_limit, self.problem.cells, is_start)
         pruning = config.search.pruning if may_prune and not self._pruner else None
         return Plan(
             number,
             *proposal,
             self.problem.options(proposal.changes, proposal.origin),
-            policy.work_limit(config.search.work_limit, self.problem.cells, is_start),
+            self.problem.work_limit(is_start),
             _budget_limit(self.problem),
             policy.pruning_thresholds(seen, self.problem.metric, pruning, blend is not None),
             blend,
             policy.leader_shifts(seen, self.problem.metric),
             self._pruner.state(seen, number).prunes if self._pruner and may_prune else None,
+            may_hurry=limit < usual and "learning_rate" not in config.options,
         )
 
     def _add(self, result: TrialResult) -> None:

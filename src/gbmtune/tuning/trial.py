@@ -23,10 +23,11 @@ from gbmtune.model.model import Model
 from gbmtune.model.training import Fit, fit
 from gbmtune.options import GBMOptions
 from gbmtune.tuning.blend import Blender
-from gbmtune.tuning.policy import PruningThreshold
+from gbmtune.tuning.policy import PruningThreshold, hurried_rate
 from gbmtune.tuning.records import Trial, TrialFit, TrialResult, TrialState
 
 _LEAST_SHUFFLED_ROWS, _MOST_SHUFFLED_ROWS, _LEAST_OF_A_CLASS = 2**11, 2**14, 100
+_REACH = 12.0  # rounds times the learning rate, by when most fits have made nearly all their gain
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,12 @@ class Objective:
     shuffled_values: dict[int, ShuffledValues] = field(default_factory=dict)  # for importance, by the rows' number
 
     def fit(
-        self, fold: Fold, options: GBMOptions, threads: int, check: Callable[..., None], work_limit: float | None = None
+        self,
+        fold: Fold,
+        options: GBMOptions,
+        threads: int,
+        check: Callable[..., object],
+        work_limit: float | None = None,
     ) -> Fit:
         check()
         scoring: dict[str, Any] = {"metric": self.metric, "metric_options": self.metric_options}
@@ -71,6 +77,7 @@ class Plan:
     blend: Array | None = None  # the starting blend's out-of-fold raw scores, where the trial is to add to it
     shifts: dict[int, float] = field(default_factory=dict)  # from a pruned trial's mean score to its estimated one
     prunes: Callable[[list[float]], bool] | None = None  # the user's pruner, given the folds' scores
+    may_hurry: bool = False  # the limits are tighter than usual, so the learning rate may be raised to suit them
 
 
 def run_trial(objective: Objective, plan: Plan, threads: int, stop: Event) -> TrialResult:
@@ -110,8 +117,10 @@ def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event,
     is_large = network_work(len(objective.folds[0].train)) > 2 * plan.budget_limit
     if lacks_time := is_large and options.network_share > 0:
         options = replace(options, network_share=0.0)
+    hurried = _hurried(objective, options, limit, threads, check) if plan.may_hurry else {}
+    options = options.updated(hurried)
     first = objective.fit(objective.folds[0], options, threads, check, limit)
-    is_shortened = lacks_time or plan.budget_limit <= min(first.work, plan.work_limit)
+    is_shortened = lacks_time or plan.budget_limit <= min(math.inf if hurried else first.work, plan.work_limit)
     options = _within_limit(options, limit if is_shortened else plan.work_limit, first)
     fits, shift = [first], 0.0
     state: TrialState = "complete"
@@ -148,9 +157,20 @@ def _cross_validate(objective: Objective, plan: Plan, threads: int, stop: Event,
         origin=plan.origin,
         budget_limit=plan.budget_limit if is_shortened else None,
         skipped_network=lacks_time,
+        hurried=hurried,
     )
     scores = {name: fmean(each.model.scores.get(name, math.nan) for each in fits) for name in first.model.scores}
     return TrialResult(trial, asdict(options), scores, details)
+
+
+def _hurried(
+    objective: Objective, options: GBMOptions, limit: float, threads: int, check: Callable[..., None]
+) -> dict[str, float]:
+    """A higher learning rate, if the limit allows too few rounds to get far. Two rounds show what one costs."""
+    probe = fit(objective.folds[0], options.updated({"rounds": 2}), threads=threads, callback=check)
+    rounds = 2 * limit / probe.work
+    rate = hurried_rate(options.learning_rate, min(_REACH, options.rounds * options.learning_rate), rounds)
+    return {"learning_rate": rate} if rate > options.learning_rate else {}
 
 
 def _rows_to_shuffle(objective: Objective, first: Fit) -> Dataset:
@@ -163,7 +183,8 @@ def _rows_to_shuffle(objective: Objective, first: Fit) -> Dataset:
     most = 2 ** int(math.log2(max(_LEAST_SHUFFLED_ROWS, first.work / 2 / max(1, runs))))
     most = min(most, _MOST_SHUFFLED_ROWS)
     if valid.target.labels:
-        most = max(most, _LEAST_OF_A_CLASS * len(valid.y) // np.unique_counts(valid.y).counts.min())
+        counts = np.unique_counts(valid.y).counts  # with many classes, no single one decides the score
+        most = max(most, int(2 * _LEAST_OF_A_CLASS * len(valid.y) // (len(counts) * counts.min())))
     return valid if len(valid.y) <= most else valid.take(sample_rows(len(valid), most))
 
 

@@ -49,8 +49,10 @@ def score_model(model: Model, dataset: Dataset, metric: Metric | None = None) ->
     return usual_scores(_outcome(model, dataset), metric or stored_metric(model.metric, model.loss, dataset))
 
 
-def constant_model(dataset: Dataset, options: GBMOptions, given: Metric | str | None) -> Model:
+def constant_model(data: Dataset | Fold, options: GBMOptions, given: Metric | str | None) -> Model:
     """The best prediction that ignores every column but an offset."""
+    fold = data if isinstance(data, Fold) else Fold(data)
+    dataset = fold.train
     metric = chosen_metric(given, resolve_options(options, dataset)[1], dataset)
     by_metric = {"mae": "absolute", "rmse": "squared", "r2": "squared"}
     if options.loss != "quantile":
@@ -58,7 +60,7 @@ def constant_model(dataset: Dataset, options: GBMOptions, given: Metric | str | 
     kept = {name: getattr(options, name) for name in ("quantile", "huber_delta", "tweedie_power")}
     loss = options.loss if dataset.schema.offset else by_metric.get(metric.name, options.loss)  # it says how one acts
     options = GBMOptions(rounds=1, relative_to="nothing").updated({"loss": loss, **kept})
-    model = fit(fold := Fold(dataset), options, metric=metric).model
+    model = fit(fold, options, metric=metric).model
     forest = replace(model.members[0].forest, step=0.0)  # only the start value is left
     if isinstance(model.loss, Huber):  # its fits start from the median, which any model beats on a skewed target
         rows = fold.relative(options)[1].train
