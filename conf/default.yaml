@@ -54,11 +54,13 @@ search:
   forecast:               # for a set of series, in place of the two above
     starts:
       - {max_leaves: 24, relative_to: trend, random_thresholds: true, column_sample: 0.4, min_samples: 20, l2: 10.0, learning_rate: 0.08, early_stopping_rounds: 25}
+      - {rounds: 1, learning_rate: 0.01, relative_to: trend}  # on a short series, more trees may only learn its noise
+      - {rounds: 1, learning_rate: 0.01, relative_to: last}
+      - {rounds: 1, learning_rate: 0.01, relative_to: season}
       - {max_leaves: 64, relative_to: level, random_thresholds: true, column_sample: 0.5, min_samples: 10, l2: 5.0, pair_features: 20, learning_rate: 0.08, early_stopping_rounds: 25}
       - {max_leaves: 12, relative_to: last, random_thresholds: true, column_sample: 0.4, min_samples: 40, l2: 30.0, learning_rate: 0.08, early_stopping_rounds: 25}
       - {max_leaves: 32, relative_to: nothing, column_sample: 0.6, min_samples: 10, lag_features: false, rolling_features: false, learning_rate: 0.08, early_stopping_rounds: 25}
       - {max_leaves: 96, relative_to: trend, random_thresholds: true, column_sample: 0.3, min_samples: 30, l2: 10.0, pair_features: 20, lag_features: false, learning_rate: 0.08, early_stopping_rounds: 25}
-      - {max_leaves: 6, relative_to: trend, random_thresholds: true, column_sample: 0.3, min_samples: 60, l2: 40.0, rolling_features: false, learning_rate: 0.08, early_stopping_rounds: 25}
       - {max_leaves: 48, relative_to: level, column_sample: 0.5, min_samples: 10, lag_features: false, rolling_features: false, seasonal_features: false, learning_rate: 0.08, early_stopping_rounds: 25}
     space:
       tree_depth: {low: 3, high: 16, log: true}
@@ -71,7 +73,7 @@ search:
       l2: {low: 0.5, high: 100.0, log: true}
       random_thresholds: [false, true]
       pair_features: [0, 20]
-      relative_to: [nothing, level, last, trend]
+      relative_to: [nothing, level, last, season, trend]
       lag_features: [false, true]
       rolling_features: [false, true]
       seasonal_features: [false, true]

@@ -51,7 +51,7 @@ class GBMOptions:
     text_terms: Annotated[int, Field(ge=0, le=MOST_TEXT_TERMS)] = 0
     text_characters: bool = True
     # These four apply to forecasts alone.
-    relative_to: Literal["nothing", "level", "last", "trend"] = "trend"
+    relative_to: Literal["nothing", "level", "last", "season", "trend"] = "trend"
     lag_features: bool = True
     rolling_features: bool = True
     seasonal_features: bool = True

@@ -29,7 +29,7 @@ def split(table, days):
 
 
 def problem(table, **settings):
-    usual = {"target": "sales", "time": "date", "trials": 5, "rounds": 40, "threads": 1, "importance_repeats": 1}
+    usual = {"target": "sales", "time": "date", "trials": 4, "rounds": 40, "threads": 1, "importance_repeats": 1}
     return load_problem(Config.load(**usual | settings), table)
 
 

@@ -31,7 +31,7 @@ def test_every_series_is_forecast_with_its_trend_and_season(fitted):
     assert errors.max() < 0.045  # the noise alone gives 0.032
     assert fitted.model.cutoff == str(PAST["date"].max())
     assert "clearly beats the naive forecast" in verdict_in_words(fitted.verdict)
-    assert fitted.naive.description == "repeating the last 1 week"
+    assert fitted.naive.description == "repeating the last week"
 
 
 def test_the_naive_scores_are_those_of_repeating_the_last_week(fitted):
@@ -126,7 +126,7 @@ def test_gaps_zeros_and_short_new_and_ended_series(loss):
 def test_a_column_known_in_advance_is_used_and_needed():
     table = shops(308, (10, 20)).with_columns(offer=np.random.default_rng(1).random(616) < 0.2)
     past, future = split(table.with_columns(pl.col("sales") * (1 + pl.col("offer") / 2)), 14)
-    model = final(past, horizon=14, rounds=150).model
+    model = final(past, horizon=14, rounds=150, trials=6).model
     assert relative_errors(model, future).mean() < 0.06
     with pytest.raises(InputError, match="also needs 'offer'"):
         model.future_rows()

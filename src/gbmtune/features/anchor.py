@@ -15,6 +15,7 @@ from gbmtune.options import GBMOptions
 _KNOTS = np.log([1, 4, 16, 64])  # steps ahead, between which a term's weight changes linearly
 _MOST_ROWS, _REWEIGHTINGS = 100_000, 3
 _RIDGE_ROWS, _SMOOTHING_ROWS = 40.0, 100.0  # pull the weights towards 0, and towards those of the next knot
+_ZEROS_TOLERANCE = 20
 _LEAST_MEAN = 0.05  # of the scale: under a log link, what stands in for a forecast of 0 or less
 _FARTHEST = 8.0  # in scales; further still if a thousandth of the rows lie further
 
@@ -44,16 +45,18 @@ class Anchor:
         anchor = cls(features[LEVEL], features[SCALE], features[AHEAD])
         if options.relative_to == "level":
             return anchor
-        if options.relative_to == "last":
-            return anchor.repeating(features[LAST])
+        if options.relative_to in ("last", "season"):
+            return cls.naive(schema, schema.history.windows.season if options.relative_to == "season" else 1)
         forecasts = [index for index, lag in zip(features, lags, strict=True) if lag.is_forecast]
         return replace(anchor, terms=tuple(forecasts))._fitted(data)
 
-    def repeating(self, *terms: int) -> "Anchor":
-        """The centre is the last of these terms or, where that is missing, the first."""
-        weights = np.zeros((len(terms), len(_KNOTS)))
-        weights[-1] = 1
-        return replace(self, terms=terms, weights=weights)
+    @classmethod
+    def naive(cls, schema: Schema, season: int) -> "Anchor":
+        """The centre is the value one such season back or, where that is missing, the last value."""
+        assert schema.history is not None
+        features = schema.features_of[schema.history.name]
+        terms = features[LAST], features[LAST if season == 1 else schema.history.windows.last_season(season)]
+        return cls(features[LEVEL], features[SCALE], features[AHEAD], terms, np.outer([0, 1], np.ones(len(_KNOTS))))
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -116,9 +119,10 @@ class Anchor:
         given = given * np.minimum(1, (np.quantile(leverage, 0.9) or 1) / np.maximum(leverage, 1e-300))
         residuals = y
         for _ in range(_REWEIGHTINGS):
-            usual = float(np.median(np.abs(residuals))) or float(np.abs(residuals).mean()) or 1.0
+            size = float(np.median(np.abs(residuals))) or float(np.abs(residuals).mean()) or 1.0
+            usual = size * (1 + _ZEROS_TOLERANCE * float(np.mean(data.y == 0)))  # a rare sale is no outlier
             weighted = design * (given / np.maximum(1, np.abs(residuals) / usual))
-            change = np.linalg.solve(weighted @ design.T + share * (1.5 * usual) ** 2 * penalty, weighted @ y)
+            change = np.linalg.solve(weighted @ design.T + share * (1.5 * size) ** 2 * penalty, weighted @ y)
             residuals = y - change @ design
         # Rounding hides the last bits, in which BLAS differs by the number of its threads.
         return replace(self, weights=(change.reshape(-1, knots) + 1 / len(terms)).round(5))

@@ -102,6 +102,7 @@ def forecast_intervals(held_out: Dataset, predicted: Array) -> Intervals:
     """The errors of one cutoff share its surprises, so they are few. They set two powers, and count for both sides."""
     history = held_out.schema.history
     assert history is not None
+    stretches = max(1.0, held_out.table_rows / history.windows.horizon)
     rows = sample_rows(len(held_out), _MOST_SIMPLE_ROWS)
     held_out, predicted = held_out.take(rows), predicted[rows]
     growth = Growth(held_out.schema.features_of[history.name][0], history.windows.horizon)
@@ -112,7 +113,8 @@ def forecast_intervals(held_out: Dataset, predicted: Array) -> Intervals:
     for _ in range(_SCORING_STEPS):  # a gamma regression by Fisher scoring, in which no outlier counts in full
         powers += solver @ (np.minimum(scaled / np.exp(logs @ powers), _MOST_SURPRISE) - 1)
     growth = Growth(growth.first, growth.horizon, *powers[1:].clip([_LEAST_AHEAD_POWER, 0], 1).round(3).tolist())
-    scores = errors / growth.spread(held_out.column, predicted)
+    # Errors that grow with the steps are errors that persist, and a few such stretches understate the next one's.
+    scores = errors / growth.spread(held_out.column, predicted) * np.sqrt(1 + 8 * growth.ahead_power / stretches)
     return Intervals((), np.sort(np.append(scores, -scores))[None], np.zeros(1), growth)
 
 

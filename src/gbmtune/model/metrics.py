@@ -197,7 +197,7 @@ def metric_for(name: str | None, loss: Loss, is_forecast: bool = False) -> Metri
     for_classes = isinstance(loss, LogLoss)
     usable = [m.name for m in METRICS.values() if isinstance(loss, m.needs) and (m.needs is LogLoss) == for_classes]
     usable = [each for each in usable if each != "mase" or is_forecast]
-    if (key := spelled(name or ("mase" if is_forecast and loss.metric == "rmse" else loss.metric))) not in METRICS:
+    if (key := spelled(name or loss.metric)) not in METRICS:
         hint = did_you_mean(key, usable) or f" Choose from {', '.join(usable)}, or give a scikit-learn scorer."
         raise InputError(f"Unknown metric {name!r}.{hint}")
     if key not in usable:

@@ -71,7 +71,11 @@ def chosen_metric(given: Any, loss: Loss, data: Dataset) -> Metric:
     if isinstance(given, Metric):
         return given
     if given is None or (isinstance(given, str) and (spelled(given) in METRICS or given not in _scorer_names())):
-        return metric_for(given, loss, data.schema.history is not None)
+        is_forecast = data.schema.history is not None
+        # Absolute errors would reward a forecast of 0 for a series that is mostly 0.
+        if given is None and is_forecast and loss.metric == "rmse" and np.mean(data.y == 0) < 1 / 4:
+            given = "mase"
+        return metric_for(given, loss, is_forecast)
     if not isinstance(given, str):
         return _as_metric(given, scorer_name(given), data.target.classes, loss, data)
     from sklearn.metrics import get_scorer

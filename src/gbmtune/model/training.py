@@ -124,10 +124,16 @@ def fit(
     chosen, constraints = chosen_metric(metric, loss, fold.train), _constraints(fold, options, loss)
     data, valid = fold.train, fold.valid
     anchor, relative = fold.relative(options)
-    if anchor and options.huber_delta and options.loss == "huber" and (scales := data.scales) is not None:
-        loss = Huber(options.huber_delta / float(np.median(scales)))  # the trees' target is counted in scales
+    scales = data.scales if anchor else None
+    if scales is not None and isinstance(loss, Huber):
+        loss = Huber(loss.parameter / float(np.median(scales)))  # the trees' target is counted in scales
     member, boosted = _boost(relative, options, loss, constraints, threads, callback, work_limit)
     member, valid_raw = replace(member, anchor=anchor), boosted.valid_raw
+    if scales is not None and options.loss == "squared":
+        # A forecast's mean past error is mostly luck, so it is learned at the trees' rate and not all at once.
+        unlearned = member.forest.start * (1 - options.learning_rate) ** boosted.history.best_round
+        member = replace(member, forest=replace(member.forest, start=member.forest.start - unlearned))
+        valid_raw = valid_raw - unlearned
     if anchor and valid:
         valid_raw = anchor.raw(valid_raw, valid.column, options)
     if member.network or anchor or any(len(inputs) > 1 for inputs in member.features.inputs):

@@ -7,7 +7,6 @@ import numpy as np
 
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.future import history_of
-from gbmtune.data.series.lags import AHEAD, LAST, LEVEL, SCALE
 from gbmtune.features.anchor import Anchor
 from gbmtune.model.metrics import Metric
 from gbmtune.model.model import Model
@@ -24,12 +23,10 @@ class Naive:
 def better_naive(constant: Model, test: Dataset, metric: Metric) -> Naive:
     """Whichever does best on the test rows: repeating the last value, or a last season."""
     history, (member,) = history_of(constant.schema), constant.members
-    features, forest = constant.schema.features_of[history.name], replace(member.forest, start=np.zeros(1))
-    anchor, found = Anchor(features[LEVEL], features[SCALE], features[AHEAD]), []
+    forest, found = replace(member.forest, start=np.zeros(1)), []
     for season in (1, *history.windows.seasons):
-        repeated = features[LAST if season == 1 else history.windows.last_season(season)]
-        members = (replace(member, forest=forest, anchor=anchor.repeating(features[LAST], repeated)),)
-        words = "the last value" if season == 1 else f"the last {history.calendar.span(season)}"
+        members = (replace(member, forest=forest, anchor=Anchor.naive(constant.schema, season)),)
+        words = "the last value" if season == 1 else f"the last {history.calendar.span(season).removeprefix('1 ')}"
         model = replace(constant, members=members)
         found.append(Naive(f"repeating {words}", model, score_model(model, test, metric)))
     return min(found, key=lambda naive: metric.loss(naive.scores[metric.name]))
