@@ -46,8 +46,8 @@ class Text(Scored):
     def parse(self, values: Values, reading: ReadState) -> Values:
         if not is_flat(values := uncoded(values)):
             return super().parse(values, reading)
-        # Files differ in how they end lines, and spreadsheets trim cells.
-        cells = pl.first().str.replace_all("\r\n", "\n", literal=True).str.strip_chars()
+        # Files differ in how they store accents and end lines, and spreadsheets trim cells.
+        cells = pl.first().str.normalize("NFC").str.replace_all("\r\n", "\n", literal=True).str.strip_chars()
         return as_text(values).to_frame().select(pl.when(~cells.is_in(list(MISSING_TEXT))).then(cells)).to_series()
 
     def fitted(self, parsed: Values) -> Self:
