@@ -5,7 +5,7 @@ Training rows are cross-fitted, so that no row's score knows its own target. New
 
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,17 +13,50 @@ from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.io.sparse import key_of
 from gbmtune.data.schema import Schema
-from gbmtune.data.terms import Scorer, Terms, association
+from gbmtune.data.terms import Scorer, Terms, association, sparse_rows
 from gbmtune.errors import InputError
 from gbmtune.features.target_means import cross_fitting_parts, relative_weights, winsorized
 from gbmtune.options import GBMOptions
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _PARTS, _PARTS_IN_TIME = 5, 10
 _LEAST_ROWS = 2  # that have a term. What only one row says is of no use, and must not reach a model file.
 _MOST_TERMS, _MOST_WEIGHTS = 2**17, 2**20
 _PENALTIES = np.array([0.3, 1, 3, 10], np.float32)  # the average row has length 1
+_MOST_OTHERS, _QUANTILES, _OTHERS_PENALTY = 24, 8, 20.0
 _MOST_STEPS, _TOLERANCE = 30, 1e-3  # of conjugate gradients; the share of the squared gradient that may be left
 _MOST_VALUES = 2**22  # rows times fits that are solved at once
+
+
+class _Fits(NamedTuple):
+    """What the regressions fit. There is one without each part of the rows, and a last one on them all."""
+
+    signals: Array  # [rows, outputs]
+    part: Array  # of each row
+    weights: Array  # [rows, parts + 1]: 0 for the rows that a fit may not see
+    others: "csr_array | None"
+
+    @classmethod
+    def of(cls, data: Dataset, signals: Array) -> "_Fits":
+        count = _PARTS if data.order is None else _PARTS_IN_TIME
+        part, fits = cross_fitting_parts(data, count), np.arange(count + 1)
+        seen = part[:, None] != fits if data.order is None else part[:, None] < fits
+        # A sparse matrix's ordinary columns are among its terms already.
+        others = None if any(each.kind == "sparse" for each in data.schema.scored) else _other_columns(data, signals)
+        return cls(signals, part, (relative_weights(data)[:, None] * seen).astype(np.float32), others)
+
+    def targets(self, outputs: slice, fits: slice = slice(None)) -> tuple[Array, Array]:
+        """The targets and weights [rows, fits x outputs]. A target is what the other columns leave unexplained.
+
+        A score that mostly repeats another column, as the title in a name repeats the sex, would only blur it.
+        """
+        signals, weights = self.signals[:, outputs], self.weights[:, fits]
+        targets, weights = np.tile(signals, weights.shape[1]), np.repeat(weights, signals.shape[1], axis=1)
+        if self.others is not None:
+            targets -= self.others @ _ridge([self.others], targets, weights, _OTHERS_PENALTY)
+        return targets, weights
 
 
 def with_term_scores(train: Dataset, valid: Dataset | None) -> tuple[Dataset, Dataset | None]:
@@ -35,12 +68,12 @@ def with_term_scores(train: Dataset, valid: Dataset | None) -> tuple[Dataset, Da
     encoded = np.array(train.encoded, order="F")
     rows = np.arange(len(train)) if train.rows is None else train.rows
     named = [key_of(column.name) for column in schema.columns]  # a sparse matrix's columns that trees see anyway
-    signals, weights, masks = _signals(train, max(c.outputs for c in schema.scored)), *_weights_and_masks(train)
+    fits = _Fits.of(train, _signals(train, schema.scored[0].outputs))
     for slots in schema.slots:
         if slots.is_linear:
-            scorer, scores = _linear_scorer(bags[slots.bag], signals, weights, *masks)
+            scorer, scores = _linear_scorer(bags[slots.bag], fits)
         else:
-            scorer = _telling_terms(bags[slots.bag], signals * weights[:, None], len(slots.features), named)
+            scorer = _telling_terms(bags[slots.bag], fits, len(slots.features), named)
             scores = scorer.score(bags[slots.bag])
         encoded[rows[:, None], slots.features[: scores.shape[1]]] = scores
         scorers.append(scorer)
@@ -73,12 +106,23 @@ def _signals(data: Dataset, outputs: int) -> Array:
     return (signals / (signals.std() or 1)).astype(np.float32)
 
 
-def _weights_and_masks(data: Dataset) -> tuple[Array, tuple[Array, Array]]:
-    """The rows' weights; each row's part, and [rows, parts + 1]: which rows each part's fit, and the last, may see."""
-    count = _PARTS if data.order is None else _PARTS_IN_TIME
-    part, fits = cross_fitting_parts(data, count), np.arange(count + 1)
-    seen = part[:, None] != fits if data.order is None else part[:, None] < fits
-    return relative_weights(data).astype(np.float32), (part, seen)
+def _other_columns(data: Dataset, signals: Array) -> "csr_array | None":
+    """The other columns that say most about the signals, one-hot: a category's level, or a number's quantile."""
+    from scipy.sparse import hstack
+
+    schema, rows, leading = data.schema, np.arange(len(data) + 1), []
+    texts = {column.name for column in schema.scored}
+    for index, feature in enumerate(schema.features):
+        if feature.column not in texts:
+            values, size = data.column(index), feature.levels or _QUANTILES
+            if not feature.levels:
+                edges = np.sort(values[:: len(values) // 1000 + 1])
+                places = edges[len(edges) * np.arange(1, size) // size].searchsorted(values)
+                values = np.where(np.isnan(values), size, places)
+            cells = sparse_rows(np.ones(len(data)), np.fmin(values, size), rows, size + 1)
+            leading.append((-association(cells, signals).sum() + size * signals.shape[1], index, cells))
+            leading = sorted(leading)[:_MOST_OTHERS]
+    return hstack([cells for *_, cells in leading], "csr") if leading else None
 
 
 def _vocabulary(terms: Terms, most: int) -> tuple[Array, Array]:
@@ -98,29 +142,27 @@ def _vocabulary(terms: Terms, most: int) -> tuple[Array, Array]:
     return keys[kept].astype(np.int32), rows[kept]
 
 
-def _linear_scorer(terms: Terms, signals: Array, weights: Array, part: Array, seen: Array) -> tuple[Scorer, Array]:
+def _linear_scorer(terms: Terms, fits: _Fits) -> tuple[Scorer, Array]:
     """The scorer for new rows, and the training rows' cross-fitted scores."""
-    (rows, outputs), fits = signals.shape, seen.shape[1]
+    (rows, outputs), count, last = fits.signals.shape, fits.weights.shape[1], fits.part.max()
     keys, frequencies = _vocabulary(terms, min(_MOST_TERMS, _MOST_WEIGHTS // outputs))
     factors = terms.factors(keys)
     scales = _scales(factors, frequencies)
     factors[-1].data *= scales[factors[-1].indices]
 
     # One part, and a few outputs, choose the penalty.
-    tested, few = part == part.max(), signals[:, :4]
-    targets, penalties = np.tile(few, len(_PENALTIES)), np.repeat(_PENALTIES, few.shape[1])
-    trial = _ridge(factors, targets, (weights * ~tested)[:, None], penalties)
-    errors = (np.square(_product(factors, trial) - targets) * weights[:, None])[tested].sum(axis=0)
+    targets, weights = (np.tile(each, len(_PENALTIES)) for each in fits.targets(slice(4), slice(last, last + 1)))
+    trial = _ridge(factors, targets, weights, np.repeat(_PENALTIES, min(outputs, 4)))
+    errors = (np.square(_product(factors, trial) - targets) * fits.weights[:, -1:])[fits.part == last].sum(axis=0)
     penalty = _PENALTIES[errors.reshape(len(_PENALTIES), -1).sum(axis=1).argmin()]
 
-    scores, final = np.empty(signals.shape, np.float32), np.empty((len(keys), outputs), np.float32)
-    step = max(1, _MOST_VALUES // (fits * max(rows, len(keys))))
+    scores, final = np.empty((rows, outputs), np.float32), np.empty((len(keys), outputs), np.float32)
+    step = max(1, _MOST_VALUES // (count * max(rows, len(keys))))
     for some in (slice(first, first + step) for first in range(0, outputs, step)):
-        count = signals[:, some].shape[1]
-        solved = _ridge(factors, np.tile(signals[:, some], fits), np.repeat(weights[:, None] * seen, count, 1), penalty)
-        scores[:, some] = _product(factors, solved).reshape(rows, fits, count)[np.arange(rows), part]
-        final[:, some] = solved[:, -count:] * scales[:, None]
-    scores[seen.sum(axis=0)[part] == 0] = np.nan  # the earliest rows have none to learn from
+        solved = _ridge(factors, *fits.targets(some), penalty)
+        scores[:, some] = _product(factors, solved).reshape(rows, count, -1)[np.arange(rows), fits.part]
+        final[:, some] = solved[:, -solved.shape[1] // count :] * scales[:, None]
+    scores[fits.weights.sum(axis=0)[fits.part] == 0] = np.nan  # the earliest rows have none to learn from
     return Scorer(keys, final), scores
 
 
@@ -164,8 +206,9 @@ def _dots(a: Array, b: Array) -> Array:
     return np.einsum("ij,ij->j", a, b)
 
 
-def _telling_terms(terms: Terms, signals: Array, count: int, named: list[int]) -> Scorer:
+def _telling_terms(terms: Terms, fits: _Fits, count: int, named: list[int]) -> Scorer:
     """The terms whose rows differ most from the others, for how many they are."""
+    signals = np.multiply(*fits.targets(slice(None), slice(-1, None)))
     keys, _ = _vocabulary(terms, _MOST_WEIGHTS // signals.shape[1])
     keys = keys[~np.isin(keys, named)]
     best = np.argsort(-association(terms.factors(keys)[0], signals), kind="stable")[:count]
