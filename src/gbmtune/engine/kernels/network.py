@@ -108,12 +108,16 @@ def _activated(sums: Any) -> tuple[Any, Any]:
 
 @inline
 def _dense(weights: Array, first: int, inputs: Array, at: int) -> Any:
-    """Row `first` of the weights, plus the next WIDTH rows times inputs.flat[at:]. Two sums keep the processor busy."""
+    """Row `first` of the weights, plus the next WIDTH rows times inputs.flat[at:].
+
+    Two sums keep the processor busy. One follows the other, because AVX2 has registers for only one.
+    """
     even = load(weights, first * WIDTH, WIDTH)
-    odd = filled(even, 0.0)
     for unit in range(0, WIDTH, 2):
-        even = even + load(weights, (first + 1 + unit) * WIDTH, WIDTH) * inputs[at + unit]
-        odd = odd + load(weights, (first + 2 + unit) * WIDTH, WIDTH) * inputs[at + unit + 1]
+        even = even + load(weights, (first + 1 + unit) * WIDTH, WIDTH) * inputs[np.uint64(at + unit)]
+    odd = filled(even, 0.0)
+    for unit in range(1, WIDTH, 2):
+        odd = odd + load(weights, (first + 1 + unit) * WIDTH, WIDTH) * inputs[np.uint64(at + unit)]
     return even + odd
 
 
