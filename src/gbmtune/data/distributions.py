@@ -36,6 +36,7 @@ class Distributions:
                 codes[sizes[np.fmin(codes, levels).astype(np.intp)] == 1] = np.nan
         values.sort()
         places = (np.count_nonzero(~np.isnan(values), axis=1)[:, None] * _DECILES).astype(np.intp)
+        # A decile is a common value if it recurs so many places away. An edge just below it then closes its bin.
         reach = max(_COMMON_ROWS, int(_COMMON_SHARE * values.shape[1]))
         deciles, lower, higher = (
             np.take_along_axis(values, (places + step) % values.shape[1], axis=1) for step in (0, -reach, reach)
@@ -77,7 +78,7 @@ def _sampled_inputs(data: Dataset, most: int) -> Array:
 
 def _histograms(values: Array, edges: Array) -> Array:
     def count(mask: Array) -> Array:
-        return np.bitwise_count(np.packbits(mask, axis=1)).sum(axis=1, dtype=np.int64)
+        return np.bitwise_count(np.packbits(mask, axis=1)).sum(axis=1, dtype=np.int64)  # quicker than count_nonzero
 
     known = count(values == values)
     above = np.array([known, *(count(values > edge) for edge in edges.T[:, :, None]), 0 * known])

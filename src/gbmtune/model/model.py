@@ -47,17 +47,19 @@ class Model(FittedEstimator):
     scores: dict[str, float] = field(default_factory=dict)  # on the validation rows
     threshold: float | None = None  # of the positive class's probability, where the metric needs one
     intervals: Intervals | None = None
-    smoothing: float | None = (
-        None  # if set, probabilities are averaged and not raw scores, with this share spread evenly
-    )
+    smoothing: float | None = None  # if set, probabilities are averaged, with this share spread evenly
     nonnegative: bool = False  # no training target was below 0, so no prediction is
     metric_options: dict[str, Any] = field(default_factory=dict)  # the loss that a study scores all its trials by
-    test_scores: dict[str, float] = field(default_factory=dict)  # of a study's model, or of its twin without test rows
+    test_scores: dict[str, float] = field(default_factory=dict)  # of the same recipe, fitted without the test rows
     distributions: Distributions | None = None  # of the training rows
 
     def __repr__(self) -> str:
         trees = sum(member.forest.trees for member in self.members)
         return f"<Model of {self.target.name!r}: {self.options.loss}, {trees} trees in {len(self.members)} forest(s)>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out what is cached, which is as large again."""
+        return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @property
     def options(self) -> GBMOptions:
