@@ -93,7 +93,7 @@ def test_pipelines_that_make_sparse_rows():
     pipeline = make_pipeline(TfidfVectorizer(), GBMClassifier(rounds=30)).fit(reviews[:400], y[:400])
     words, shares = pipeline[0].get_feature_names_out(), pipeline[1].feature_importances_
     assert pipeline.score(reviews[400:], y[400:]) > 0.98
-    assert len(shares) == len(words) > 2000
+    assert len(shares) == len(words) == pipeline[1].model_.n_features_in_ > 2000
     assert words[shares.argmax()] in ("superb", "awful")
 
 

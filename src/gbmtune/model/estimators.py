@@ -11,7 +11,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d, validate_data
 
 from gbmtune.arrays import Array
-from gbmtune.data.names import positional_names
 from gbmtune.data.roles import Task
 from gbmtune.errors import InputError, unknown_option
 from gbmtune.model.training import train
@@ -49,15 +48,10 @@ class _GBM(BaseEstimator):
     @property
     def feature_importances_(self) -> Array:
         check_is_fitted(self)
-        shares, names = self.model_.feature_importances_, self.model_.schema.credited
-        if not any(column.kind == "sparse" for column in self.model_.schema.columns):
+        if len(shares := self.model_.feature_importances_) == self.n_features_in_:
             return shares
-        # Of wide sparse rows the model names only some columns, and takes all of them together as one more.
-        by_name, given = dict(zip(names, shares, strict=True)), getattr(self, "feature_names_in_", None)
-        shares = np.array(
-            [by_name.get(n, 0.0) for n in (positional_names(self.n_features_in_) if given is None else given)]
-        )
-        return shares / (shares.sum() or 1)
+        # A model keeps the names of only some of a wide sparse frame's columns.
+        return self.model_.importances_of(map(str, getattr(self, "feature_names_in_", range(self.n_features_in_))))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

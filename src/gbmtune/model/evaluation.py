@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.distributions import Distributions
 from gbmtune.formatting import number, printable
@@ -39,11 +38,10 @@ class Evaluation:
         return [*_aligned(["Drifted column", "Importance", "PSI", "Missing or unseen"], *rows), *more]
 
 
-def drifted_columns(trained: Distributions, data: Dataset, importances: Array) -> pl.DataFrame:
-    """The most important first. `importances` are those of the schema's credited names."""
+def drifted_columns(trained: Distributions, data: Dataset, importances: dict[str, float]) -> pl.DataFrame:
+    """The most important first."""
     names = [column.name for column in data.schema.inputs]
-    importance_of = dict(zip(data.schema.credited, importances, strict=True))
-    table = pl.DataFrame({"column": names, "importance": [importance_of[name] for name in names]})
+    table = pl.DataFrame({"column": names, "importance": [importances[name] for name in names]})
     table = table.hstack(trained.shifts(data)).filter("drifted").drop("drifted")
     return table.sort("importance", "psi", descending=True)
 

@@ -1,11 +1,14 @@
 """What scikit-learn asks of a fitted estimator. It is imported only when it asks, as predicting must not need it."""
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from gbmtune.arrays import Array
+from gbmtune.data.names import positional_names
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
 from gbmtune.errors import InputError
@@ -17,6 +20,10 @@ class FittedEstimator(ABC):
 
     @abstractmethod
     def predict(self, rows: Any) -> Array: ...
+
+    @property
+    @abstractmethod
+    def gain_shares(self) -> dict[str, float]: ...
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy or R², as of any estimator."""
@@ -40,13 +47,29 @@ class FittedEstimator(ABC):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.schema.columns)
+        return len(self._input_names)
+
+    @property
+    def feature_importances_(self) -> Array:
+        return self.importances_of(self._input_names)
+
+    def importances_of(self, names: Iterable[str]) -> Array:
+        """These columns' shares of their gain. Of wide sparse rows, only those that the model names have any."""
+        shares = np.array([self.gain_shares.get(name, 0.0) for name in names])
+        return shares / (shares.sum() or 1)
+
+    @property
+    def _input_names(self) -> list[str]:
+        for column in self.schema.columns:  # a wide matrix's own column is named for its width
+            if column.kind == "sparse" and (width := re.match("[0-9,]+", column.name)):
+                return positional_names(int(width[0].replace(",", "")))
+        return [column.name for column in self.schema.columns]
 
     @property
     def feature_names_in_(self) -> Array:
         if self.schema.positional:
             raise AttributeError("The model was trained on columns without names.")
-        return np.array([column.name for column in self.schema.columns], object)
+        return np.array(self._input_names, object)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {}

@@ -114,7 +114,10 @@ class Model(FittedEstimator):
 
     def predict(self, rows: Any, threads: int | None = None) -> Array:
         """A number, or a label, for each row of a file, a polars or pandas frame, or an array."""
-        predicted = self.link(self._raw_scores_of(rows, threads))
+        return self.decided(self.link(self._raw_scores_of(rows, threads)))
+
+    def decided(self, predicted: Array) -> Array:
+        """The labels that these probabilities give. Numbers stay as they are."""
         if self.classes is None:
             return predicted
         return self.classes[predicted_classes(predicted, self.target.positive, self.threshold)]
@@ -177,15 +180,15 @@ class Model(FittedEstimator):
         self.scoring_loss.check(data.y, training=False)
         outcome = self.outcome(self.raw_scores(data.matrix, threads), data.y, data.weights, data.scales)
         scores = usual_scores(outcome, stored_metric(self.metric, self.scoring_loss, data))
-        drift = drifted_columns(self.distributions, data, self.feature_importances_) if self.distributions else None
+        drift = drifted_columns(self.distributions, data, self.gain_shares) if self.distributions else None
         return Evaluation(len(data), scores, self.test_scores, self.scores, drift)
 
     @cached_property
-    def feature_importances_(self) -> Array:
+    def gain_shares(self) -> dict[str, float]:
         """Each column's share of what the splits gained in training, with the features that are derived from it."""
         shares = sum(member.weight * member.gain_shares(len(self.schema.features)) for member in self.members)
         by_column = np.bincount(columns_of_features(self.schema), shares, len(self.schema.credited))
-        return by_column / (by_column.sum() or 1)
+        return dict(zip(self.schema.credited, (by_column / (by_column.sum() or 1)).tolist(), strict=True))
 
     def _raw_scores_of(self, rows: Any, threads: int | None) -> Array:
         blocks = [self.raw_scores(block, threads) for block in self.schema.encode_blocks(rows)]

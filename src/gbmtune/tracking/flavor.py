@@ -15,7 +15,7 @@ from mlflow.types.schema import AnyType
 from gbmtune.data.columns import Column
 from gbmtune.errors import InputError
 from gbmtune.model.model import Model, load_model
-from gbmtune.model.predictions import prediction_names, predictions
+from gbmtune.model.predictions import prediction_names
 from gbmtune.tracking import pyfunc_hooks
 
 
@@ -28,10 +28,11 @@ class _Served:
         try:
             if self._model.classes is None:
                 return self._model.predict(model_input)
-            answer = predictions(self._model, self._model.schema.encode(model_input)).to_pandas()
+            chances = self._model.predict_proba(model_input)
         except InputError as error:  # the server hides the message of any other kind of error
             raise MlflowException.invalid_parameter_value(str(error)) from error
-        return answer.set_index(model_input.index) if isinstance(model_input, pd.DataFrame) else answer
+        columns = dict(zip(prediction_names(self._model), [self._model.decided(chances), *chances.T], strict=True))
+        return pd.DataFrame(columns, model_input.index if isinstance(model_input, pd.DataFrame) else None)
 
     def get_raw_model(self) -> Model:
         return self._model
