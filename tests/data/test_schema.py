@@ -19,11 +19,12 @@ from gbmtune.data.schema import Schema
 from gbmtune.data.study_table import load_study_table
 from gbmtune.data.target import Target
 from gbmtune.errors import InputError
+from gbmtune.model.file import pack, unpack
 
 
 def learn(values, **roles):
     dataset = make_dataset({"x": values, "y": np.arange(len(values)) + 0.5}, Roles("y", **roles))
-    return Schema.from_dict(json.loads(json.dumps(dataset.schema.to_dict())))
+    return Schema.from_dict(unpack(pack(dataset.schema.to_dict())))
 
 
 def encode(schema, values):

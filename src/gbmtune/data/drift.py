@@ -23,8 +23,8 @@ class Usual(NamedTuple):
     tiny: float = 0.0  # values nearer to 0 than this, other than 0 itself, were rare
 
 
-def usual_values(matrix: Array, inputs: Sequence[Column], time: str | None = None) -> tuple[Usual, ...]:
-    """One for each input. Dates and the `time` column get no bounds, as new rows are bound to be later."""
+def usual_values(matrix: Array, inputs: Sequence[Column], time: str | None = None) -> Array:
+    """A Usual for each input. Dates and the `time` column get no bounds, as new rows are bound to be later."""
     features = _first_features(inputs)
     values = np.asfortranarray(_sample(matrix, _TRAINING_SAMPLE)[:, features], np.float64).clip(-_LARGEST, _LARGEST)
     values.sort(axis=0)
@@ -44,14 +44,15 @@ def usual_values(matrix: Array, inputs: Sequence[Column], time: str | None = Non
             share = float(counts[counts > 1].sum() / len(codes))
         is_bounded = "f" in column.plain_dtypes and column.name != time and share * len(values) >= LEAST_ROWS
         usual.append(Usual(*(float(f"{number:.3g}") for number in (share, *(limits if is_bounded else ())))))
-    return tuple(usual)
+    return np.array(usual).reshape(-1, len(Usual._fields))
 
 
 class DriftCheck:
-    def __init__(self, inputs: Sequence[Column], usual: Sequence[Usual]) -> None:
-        self._inputs = inputs if usual else ()  # a model of format 1 or 2 has nothing to compare with
+    def __init__(self, inputs: Sequence[Column], usual: Array | None) -> None:
+        self._inputs = () if usual is None else inputs  # a model of format 1 or 2 has nothing to compare with
         self._features = _first_features(self._inputs)
-        self._known, self._low, self._high, self._tiny = np.array(usual).reshape(-1, len(Usual._fields)).T.copy()
+        figures: Array = np.empty((0, len(Usual._fields))) if usual is None else usual
+        self._known, self._low, self._high, self._tiny = figures.T.copy()
 
     def count(self, matrix: Array) -> Array:
         """[3, inputs]: the rows, those with a value, and those whose value is far out. Batches' counts add up."""

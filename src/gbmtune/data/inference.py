@@ -48,7 +48,7 @@ def make_dataset(rows: Any, roles: Roles, y: Any = None, weights: Any = None) ->
     has_roles = roles.drop or roles.kinds or len(roles.named_columns) > 1
     if labels is not None and not has_roles and (matrix := as_floats(array)) is not None:
         check_length(labels, len(matrix), "target")
-        columns = tuple(map(Number, positional_names(matrix.shape[1])))
+        columns = tuple(map(Number.plain, positional_names(matrix.shape[1])))
         schema = Schema(columns, positional=True, usual=usual_values(matrix, columns))
         target, encoded = learn_target(labels, roles, reading, verbatim=True)
         dataset = Dataset(schema, target, matrix, encoded, parse_weights(weights, len(matrix), reading))

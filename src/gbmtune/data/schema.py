@@ -1,14 +1,16 @@
 """The schema that a model stores: what each input column is, and how rows become a matrix of features."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from pydantic import TypeAdapter
 
+from gbmtune.arrays import Array
 from gbmtune.data.columns import Column
 from gbmtune.data.drift import LEAST_ROWS, DriftCheck, Usual
 from gbmtune.data.few_rows import encode_few_rows
@@ -17,6 +19,7 @@ from gbmtune.data.io.sources import as_array, as_floats, is_pandas_frame, raw_ta
 from gbmtune.data.io.sparse import as_csr, is_sparse_matrix
 from gbmtune.data.io.values import is_pandas_category, pandas_category
 from gbmtune.data.kinds import KINDS
+from gbmtune.data.kinds.number import Number
 from gbmtune.data.kinds.scored import Scored, Slots
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
@@ -47,18 +50,16 @@ class Offset(NamedTuple):
 class Schema:
     columns: tuple[Column, ...]  # every candidate input, the ignored ones included
     positional: bool = False  # learned from an array, so the names are ours and not the user's
-    usual: tuple[Usual, ...] = ()  # for each input
+    usual: Array | None = field(default=None, compare=False)  # [inputs, the fields of Usual]
     scorers: tuple[Scorer, ...] = ()  # for each of `slots`. A fold learns them, so a table's own schema has none.
     history: History | None = None  # of a forecast's series; its features follow those of the inputs
     offset: Offset | None = None
-    hidden: frozenset[int] = (
-        frozenset()
-    )  # features that no tree may read. That matters only to a fit, so is not stored.
+    hidden: frozenset[int] = frozenset()  # features that no tree may read; only a fit needs it, so it is not stored
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
         """The columns that a prediction needs."""
-        return tuple(column for column in self.columns if column.feature_names)
+        return tuple(column for column in self.columns if not column.reason)
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
@@ -66,6 +67,12 @@ class Schema:
         if self.history:
             features += [Feature(lag.name, self.history.name, 0) for lag in self.history.windows.lags]
         return tuple(features)
+
+    @cached_property
+    def width(self) -> int:
+        """The number of features, without making them."""
+        own = sum(1 if type(column) is Number else len(column.feature_names) for column in self.inputs)
+        return own + (len(self.history.windows.lags) if self.history else 0)
 
     @cached_property
     def credited(self) -> list[str]:
@@ -247,12 +254,17 @@ class Schema:
         return [f"{heading}: {listed(names, 12)}" for heading, names in groups.items()]
 
     def to_dict(self) -> dict[str, Any]:
-        columns = [
-            {"kind": column.kind} | validator(type(column)).dump_python(column, mode="json", exclude_defaults=True)
-            for column in self.columns
-        ]
-        usual, scorers = [list(each) for each in self.usual], [vars(each) for each in self.scorers]
-        stored = {"columns": columns, "positional": self.positional, "usual": usual, "scorers": scorers}
+        columns: list[dict[str, Any]] = []
+        for is_plain, run in groupby(self.columns, lambda column: isinstance(column, Number) and column.is_plain):
+            if is_plain:  # a table may have thousands, which load far faster as one list
+                columns.append({"kind": Number.kind, "names": [column.name for column in run]})
+            else:
+                columns += (
+                    {"kind": c.kind} | validator(type(c)).dump_python(c, mode="json", exclude_defaults=True)
+                    for c in run
+                )
+        scorers = [vars(each) for each in self.scorers]
+        stored = {"columns": columns, "positional": self.positional, "usual": self.usual, "scorers": scorers}
         return stored | {"history": self.history and self.history.to_dict(), "offset": self.offset}
 
     @staticmethod
@@ -260,21 +272,31 @@ class Schema:
         """The inverse of to_dict; raises ValueError for anything that to_dict cannot have written."""
         if unknown := {column["kind"] for column in stored["columns"]} - KINDS.keys():
             raise ValueError(f"a column has the unknown kind {unknown.pop()!r}")
-        columns = tuple(validator(KINDS[column["kind"]]).validate_python(column) for column in stored["columns"])
-        usual = tuple(Usual(*map(float, each)) for each in stored.get("usual", ()))
+        columns = tuple(column for each in stored["columns"] for column in _stored_columns(each))
+        usual = None if stored.get("usual") is None else np.asarray(stored["usual"], np.float64)
         schema = Schema(columns, bool(stored.get("positional")), usual)
         if stored.get("history"):
-            schema = replace(schema, history=History.from_dict(stored["history"], len(schema.features)))
+            schema = replace(schema, history=History.from_dict(stored["history"], schema.width))
         if stored.get("offset"):
             schema = replace(schema, offset=Offset(*stored["offset"]))
-        if len(usual) not in (0, len(schema.inputs)) or not all(0 <= each.known <= 1 for each in usual):
+        shape = len(schema.inputs), len(Usual._fields)
+        if usual is not None and (usual.shape != shape or not (abs(usual[:, 0] - 0.5) <= 0.5).all()):
             raise ValueError("the usual values do not fit the columns")
-        if len(schema.names) != len(columns) or any(bool(c.reason) == bool(c.feature_names) for c in columns):
-            raise ValueError("two columns have one name, or one lacks the features of its kind")
+        if len(schema.names) != len(columns):
+            raise ValueError("two columns have one name")
         if not stored.get("scorers"):
             return schema
         scorers = zip(stored["scorers"], schema.slots, strict=True)
         return replace(schema, scorers=tuple(Scorer.from_dict(each, len(slots.features)) for each, slots in scorers))
+
+
+def _stored_columns(stored: dict[str, Any]) -> Iterable[Column]:
+    if "names" in stored:
+        return map(Number.plain, validator(list[str]).validate_python(stored["names"]))
+    column = validator(KINDS[stored["kind"]]).validate_python(stored)
+    if bool(column.reason) == bool(column.feature_names):
+        raise ValueError(f"column {column.name!r} lacks the features of its kind")
+    return [column]
 
 
 def _survives_float32(values: np.ndarray) -> bool:

@@ -176,7 +176,7 @@ def _held_out(search: Search, final: FinalModel, threads: int) -> HeldOut:
     problem, model = search.problem, final.scored
     if (every := problem.test) is None:
         rows = sample_rows(len(problem.held_out.y), _MOST_ROWS // model.loss.outputs + _FEWEST_ROWS)
-        raw = search.blended(final.blend)[:, rows]
+        raw = final.oof[:, rows]
         data = problem.held_out.take(rows)
         return HeldOut("validation", len(problem.held_out.y), model.outcome(raw, data.y, data.weights))
 
