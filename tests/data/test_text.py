@@ -139,6 +139,8 @@ def test_a_row_is_predicted_alike_alone_in_a_batch_and_from_a_file(model, tmp_pa
     assert np.array_equal(together, model.predict_raw(tmp_path / "new.csv"))
     assert np.array_equal(together, gbmtune.Model.from_bytes(model.to_bytes()).predict_raw(rows.to_pandas()))
     assert model.predict(rows[:0]).shape == (0,)
+    whole, cut = (model.predict_raw({"review": text, "price": 40}) for text in ("great", "great\ud83d"))
+    assert whole == cut
 
 
 def test_importance_and_shap_see_one_column(model):

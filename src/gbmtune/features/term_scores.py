@@ -91,7 +91,7 @@ def hidden_features(schema: Schema, options: GBMOptions | None) -> frozenset[int
             _, characters, terms = column.slots(0, features[-1] + 1)
             hidden += [*terms.features[options.text_terms :], *(() if options.text_characters else characters.features)]
         elif options.monotone:
-            raise InputError(f"monotone cannot be kept with so many {column.name}, since one score reads them all.")
+            raise InputError(f"monotone cannot be kept with {column.name}, since one score reads them all.")
     return frozenset(hidden)
 
 

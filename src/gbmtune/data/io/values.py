@@ -1,5 +1,6 @@
 """One column from pandas, numpy or Python, as polars values of the same meaning."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,12 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
     """Values of one type keep it. A mixture becomes text, which the column's kind then reads value by value."""
     values = [python_value(value) for value in values]
     types = {type(value) for value in values} - {type(None)}
-    if types == {float} or types == {str} or types == {bool} or not types:
+    if types == {str}:
+        with suppress(UnicodeEncodeError):
+            return pl.Series(name, values)
+        # Text that was cut short may end in half an emoji.
+        return pl.Series(name, [value and value.encode(errors="ignore").decode() for value in values])
+    if types == {float} or types == {bool} or not types:
         return pl.Series(name, values)
     if types & {list, dict, tuple, set, np.ndarray}:
         return pl.Series(name, values, dtype=pl.Object)

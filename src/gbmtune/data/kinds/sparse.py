@@ -30,7 +30,7 @@ class Sparse(Scored):
         return values
 
     def why_useless(self, parsed: Values) -> str:
-        return "" if uncoded(parsed).list.len().sum() else "empty"
+        return ""
 
     def encode(self, parsed: Values) -> list[Array]:
         return [entries_matrix(uncoded(parsed), self.left_out).count_nonzero(axis=1)]
