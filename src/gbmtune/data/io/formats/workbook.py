@@ -31,7 +31,9 @@ def read(file: TableFile, reading: ReadState) -> Iterator[pl.DataFrame]:
         if asked is not None and asked not in book.sheet_names:
             raise InputError(f"The workbook has no sheet {asked!r}. Its sheets are {listed(book.sheet_names, 12)}.")
         visible = [s.name for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible]
-        sheets = [book.get_sheet_by_name(name) for name in ([asked] if asked else visible or book.sheet_names)]
+        merged = b"mimetype" not in content[:100]  # calamine cannot read those of an OpenDocument file
+        names = [asked] if asked else visible or book.sheet_names
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=merged) for name in names]
         sheet = _choose([sheet for sheet in sheets if sheet.width > 1 and sheet.height > 1] or sheets[:1], reading)
         rows, header = _cells(sheet, reading)
     except calamine.CalamineError as error:
