@@ -1,17 +1,23 @@
 """Whole commands on large, wide and tiny tables: their time, peak memory and loss on fresh rows."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
+import typer
 
 import gbmtune
+from experiments.benchmark.shapes import wide
+
+Case = Literal["budgets", "growth", "huge", "letter", "wide", "tiny"]
+_PART_ROWS, _TEST_ROWS = 500_000, 100_000
 
 
 def mixed_table(rows: int, seed: int) -> pl.DataFrame:
@@ -65,3 +71,75 @@ def _loss(model: gbmtune.Model, test: pl.DataFrame, target: str) -> float:
         return float(np.sqrt(np.mean((model.predict(test) - test[target].to_numpy()) ** 2)))
     chances = model.predict_proba(test)[np.arange(len(test)), model.classes.searchsorted(test[target].to_numpy())]
     return float(-np.log(chances).mean())
+
+
+def _written(folder: Path, rows: int) -> tuple[Path, int]:
+    """A mixed table's file, and its size in memory. Making it in parts keeps this process small."""
+    file, size = folder / f"{rows}.parquet", 0
+    file.mkdir()
+    for part, first in enumerate(range(0, rows, _PART_ROWS), 1):
+        table = mixed_table(min(_PART_ROWS, rows - first), part)
+        table.write_parquet(file / f"{part}.parquet")
+        size += int(table.estimated_size())
+    pl.scan_parquet(file).sink_parquet(whole := folder / f"mixed-{rows}.parquet")
+    shutil.rmtree(file)
+    return whole, size
+
+
+def budgets(folder: Path, rows: int, seconds: list[int], threads: int) -> None:
+    (file, size), test = _written(folder, rows), mixed_table(_TEST_ROWS, 0)
+    for budget in seconds:
+        run = tuned(file, "y", test, "--time-budget", budget, "--threads", threads)
+        print(f"{rows:,} rows, a budget of {budget} s: {run}; {run.peak / size:.2f} times the table", flush=True)
+    if rows <= 3_000_000:
+        losses = {}
+        for rate in (0.05, 0.1, 0.2):
+            options: dict[str, Any] = {"rounds": 400, "max_leaves": 64, "tree_depth": 16, "learning_rate": rate}
+            losses[rate] = round(_loss(gbmtune.train(file, "y", threads=threads, **options), test, "y"), 4)
+        print(f"One fit of 400 rounds and 64 leaves, by learning rate: {losses}", flush=True)
+
+
+def growth(folder: Path, trials: int, threads: int) -> None:
+    test, flags = mixed_table(_TEST_ROWS, 0), ("--trials", trials, "--threads", threads)
+    small, large = (tuned(_written(folder, rows)[0], "y", test, *flags) for rows in (300_000, 3_000_000))
+    print(f"300,000 rows: {small}\n3,000,000 rows: {large}")
+    print(f"Times as much: {large.cpu_seconds / small.cpu_seconds:.1f} CPU time, {large.peak / small.peak:.1f} memory")
+
+
+def against(release: Path | None, folder: Path, train: pl.DataFrame, test: pl.DataFrame, *flags: object) -> None:
+    """This checkout and, if given, another release, on a table whose target is `y`."""
+    train.write_parquet(file := folder / "train.parquet")
+    for source in [None, release] if release else [None]:
+        print(f"{source or 'This checkout'}: {tuned(file, 'y', test, *flags, source=source)}", flush=True)
+
+
+def main(case: Case, threads: int = 2, trials: int = 10, data: Path | None = None, release: Path | None = None) -> None:
+    """Studies of large, wide and tiny tables. `letter` needs --data; --release is another release's src folder."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, flags = Path(name), ("--threads", threads)
+        if case == "budgets":
+            budgets(folder, 3_000_000, [30, 60, 120], threads)
+        elif case == "huge":
+            budgets(folder, 20_000_000, [240], threads)
+        elif case == "growth":
+            growth(folder, trials, threads)
+        elif case == "tiny":
+            for _ in range(4):  # the first may have to compile
+                against(release, folder, mixed_table(1000, 1), mixed_table(_TEST_ROWS, 0), *flags, "--trials", 1)
+        elif case == "wide":
+            made = wide(np.random.default_rng(0))
+            train, test = (
+                pl.from_pandas(X).with_columns(y=y) for X, y in ((made.X, made.y), (made.X_test, made.y_test))
+            )
+            against(release, folder, train, test, *flags, "--trials", trials)
+        elif data:
+            letters = (
+                pl.read_csv(data / "letter.csv.gz").rename({"letter": "y"}).sample(fraction=1, shuffle=True, seed=0)
+            )
+            against(release, folder, letters[:16_000], letters[16_000:], *flags)
+        else:
+            raise typer.BadParameter("letter needs --data, the folder of the benchmark's tables")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -150,7 +150,8 @@ class Fold:
 
     def _rows(self, options: GBMOptions, monotone: frozenset[int], threads: int) -> TrainingRows:
         def make() -> TrainingRows:
-            plain, lookups = self._basic(hidden := hidden_features(self.train.schema))
+            hidden = hidden_features(self.train.schema) | hidden_terms(self.train.schema, None)
+            plain, lookups = self._basic(hidden)
             matrix = Rows(self.train).matrix(plain, lookups)
             sources = [*plain, *(each.feature.inputs[0] for each in lookups)]
             return TrainingRows.of(self.train, matrix, sources, monotone | hidden, options.has_log_link, threads)

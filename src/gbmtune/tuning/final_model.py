@@ -124,10 +124,17 @@ def _refitted(
 
     scored = start(blend, fold := Fold(problem.dataset))
     shipped = start(blend, Fold(problem.table.dataset)) if problem.has_test_share else scored
-    untuned = [scored if list(blend) == [each.number] else start({each.number: 1.0}, fold) for each in _untuned(search)]
+    untuned = None
+    for number in (trial.number for trial in _untuned(search)):
+        if number in blend:  # it has been fitted already
+            model = wait_for(scored)
+            alone = replace(model, members=(model.members[list(blend).index(number)],))
+            untuned = _blend_of(search, {number: alone}, {number: 1.0}, fold, search.fits[number].oof, threads)
+        else:
+            untuned = wait_for(start({number: 1.0}, fold))
     rows = problem.table.dataset.table_rows, problem.dataset.table_rows
     final = FinalModel(wait_for(shipped), wait_for(scored), blend, True, search.blended(blend), *rows)
-    return _Made(final, wait_for(untuned[0]) if untuned else None, fold)
+    return _Made(final, untuned, fold)
 
 
 def _promoted(search: Search, threads: int, deadline: float, check: Callable[..., None]) -> _Made | None:

@@ -15,7 +15,7 @@ from gbmtune.model.metrics import Metric
 from gbmtune.tuning.records import Trial
 
 MOST_RATE = 0.4
-_FULL_FEATURES, _FULL_OUTPUTS = 200, 3
+_FULL_FEATURES, _FULL_OUTPUTS = 200, 4
 
 
 def fold_count(validation: Validation, rows: int) -> int:
@@ -27,11 +27,8 @@ def fold_count(validation: Validation, rows: int) -> int:
 
 def counted_cells(features: float, outputs: int) -> float:
     """What a row counts for in the work limit. Ever more features or classes earn ever less."""
-
-    def damped(count: float, in_full: int) -> float:
-        return min(count, in_full * (count / in_full) ** 0.25)
-
-    return damped(features, _FULL_FEATURES) * damped(outputs, _FULL_OUTPUTS)
+    width = min(features, _FULL_FEATURES * (features / _FULL_FEATURES) ** 0.25)
+    return width * min(outputs, _FULL_OUTPUTS * (outputs / _FULL_OUTPUTS) ** 0.05)
 
 
 def hurried_rate(rate: float, reach: float, rounds: float) -> float:

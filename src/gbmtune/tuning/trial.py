@@ -169,7 +169,8 @@ def _hurried(
     """A higher learning rate, if the limit allows too few rounds to get far. Two rounds show what one costs."""
     probe = fit(objective.folds[0], options.updated({"rounds": 2}), threads=threads, callback=check)
     rounds = 2 * limit / probe.work
-    rate = hurried_rate(options.learning_rate, min(_REACH, options.rounds * options.learning_rate), rounds)
+    reach = _REACH * probe.model.loss.outputs**0.25
+    rate = hurried_rate(options.learning_rate, min(reach, options.rounds * options.learning_rate), rounds)
     return {"learning_rate": rate} if rate > options.learning_rate else {}
 
 
