@@ -17,7 +17,7 @@ from gbmtune.engine.kernels.boost import boost
 from gbmtune.engine.kernels.layout import Rows, Settings
 from gbmtune.engine.losses import LogLoss, Loss, Units
 from gbmtune.engine.threads import Team
-from gbmtune.engine.workspace import make_cells, make_rows, make_workspace, stripe_count
+from gbmtune.engine.workspace import make_rows, make_workspace, stripe_count
 from gbmtune.options import GBMOptions
 
 _WORKER_VALUES = 40_000  # each thread needs this many rows x features to repay its waits at barriers
@@ -77,7 +77,7 @@ def fit_forest(
     useful = (len(train.y) + _SEARCH_ROWS) * len(data.train) // _WORKER_VALUES
     workers = max(1, min(threads, stripe_count(len(train.y)), useful))
     settings = _settings(options, loss, units, data, train, l2, work_limit, workers)
-    cells = make_cells(len(train.y), settings)
+    cells = layout.aligned((2 * layout.whole_tiles(len(train.y)),), np.int32)
     train_rows = make_rows(data.train, train.y, train.weights, train.offset, loss, units, options.rounds, cells)
     valid_rows = make_rows(data.valid, valid.y, valid.weights, valid.offset, loss, units, options.rounds)
     thinning = options.thinning * loss.thinning_unit(train.y)

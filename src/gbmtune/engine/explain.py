@@ -9,7 +9,7 @@ from gbmtune.arrays import Array
 from gbmtune.engine.forest import Forest
 from gbmtune.engine.kernels.layout import MASK, TILE, aligned, make_replay, whole_tiles
 from gbmtune.engine.kernels.shap import BRANCH, CONDITION, add_shapley_values
-from gbmtune.engine.kernels.shuffle import add_shuffled_trees
+from gbmtune.engine.kernels.shuffle import LINK, Shuffles, add_shuffled_trees
 from gbmtune.engine.threads import over_ranges
 from gbmtune.options import MOST_DEPTH, MOST_LEAVES
 
@@ -57,21 +57,22 @@ def changes_of_sums(
 
     A swap maps features to their shuffled bins in each repeat. Only the trees that use those features run again.
     """
-    shuffled = aligned((sum(map(len, swaps)), repeats, columns.shape[1]), np.uint8)
-    replaced = np.full((len(swaps), len(columns)), -1)
-    each = ((swap, feature, bins) for swap, features in enumerate(swaps) for feature, bins in features.items())
-    for at, (swap, feature, bins) in enumerate(each):
-        replaced[swap, feature], shuffled[at, :, :rows] = at, bins
+    entries = sorted((feature, swap) for swap, features in enumerate(swaps) for feature in features)
+    bins = aligned((len(entries), repeats, columns.shape[1]), np.uint8)
+    for at, (feature, swap) in enumerate(entries):
+        bins[at, :, :rows] = swaps[swap][feature]
+    features, swapped = np.array(entries, np.int64).reshape(-1, 2).T.copy()
+    shuffles = Shuffles(features.searchsorted(np.arange(len(columns) + 1)), swapped, bins)
     sums = aligned((len(swaps), repeats + 1, len(forest.start), columns.shape[1]), np.float64)
-    most = forest.most_leaves
+    most, most_readers = forest.most_leaves, int(np.diff(shuffles.firsts).max())
 
     def add(start: int, stop: int) -> None:
-        masks, swapped = aligned((2, most, MASK), np.uint8), np.empty(most, np.int64)
-        scratch = masks, swapped, make_replay(most, 0, 0), aligned((TILE,), np.float64)
-        add_shuffled_trees(forest.leaves, forest.starts, columns, shuffled, replaced, sums, *scratch, start, stop)
+        links = np.zeros(len(swaps), np.int64), np.empty(most * most_readers + 1, LINK)
+        scratch = aligned((2, most, MASK), np.uint8), *links, make_replay(most, 0, 0), aligned((TILE,), np.float64)
+        add_shuffled_trees(forest.leaves, forest.starts, columns, shuffles, sums, *scratch, start, stop)
         if callback:
             callback()
 
-    forest.over_rows(add, rows, threads, passes=1 + len(swaps) * repeats // 4)
+    forest.over_rows(add, rows, threads, passes=1 + min(len(swaps), most) * repeats)
     sums[:, :repeats] -= sums[:, repeats:]
     return sums[:, :repeats, :, :rows]

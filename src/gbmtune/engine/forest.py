@@ -17,7 +17,6 @@ from gbmtune.engine.threads import over_ranges
 from gbmtune.options import MOST_LEAVES
 
 _WALK_ROWS = 16  # up to here, walking each row down the trees beats replaying a tile
-_MANY_ROWS = 2048  # from here on, binning by only the edges that splits use repays finding those
 _CHUNK_WORK = 2**30  # rows x leaves that a thread takes in one call: about ten milliseconds
 
 
@@ -44,11 +43,17 @@ class Forest:
         return np.delete(self.leaves["feature"], self.starts[:-1])
 
     def pruned(self) -> "Forest":
-        """Without the features that no tree looks at, which on a wide table are most of a model's size."""
-        used = np.unique(self.split_features)
-        leaves = self.leaves.copy()
-        leaves["feature"] = used.searchsorted(leaves["feature"])
-        return replace(self, edges=Edges.of(self.edges.sources[used], self.edges.table[used, :BINS]), leaves=leaves)
+        """Without the features and edges that no split uses. They are most of a model's size, and slow its binning."""
+        leaves, kept = self.leaves.copy(), np.unique(self.split_features)
+        leaves["feature"] = kept.searchsorted(leaves["feature"])
+        places = leaves["feature"].astype(np.intp) * BINS + leaves["threshold"]
+        used = np.zeros((len(kept) + 1, BINS), bool)  # by threshold, which is 1 + the index of its edge
+        used.flat[places], used[:, 0] = True, False
+        ranks, (features, thresholds) = used.cumsum(axis=1, dtype=np.uint8), used.nonzero()
+        edges = np.full((len(kept), BINS), np.inf)
+        edges[features, ranks[used] - 1] = self.edges.table[kept[features], thresholds - 1]
+        leaves["threshold"] = ranks.take(places)
+        return replace(self, edges=Edges.of(self.edges.sources[kept], edges), leaves=leaves)
 
     @cached_property
     def links(self) -> Array:
@@ -62,32 +67,15 @@ class Forest:
         make_forks(self.leaves, self.starts, self.links, forks)
         return forks
 
-    @cached_property
-    def _coarse(self) -> "Forest":
-        """The same trees, on bins that end only where a split does."""
-        places = self.leaves["feature"].astype(np.intp) * BINS + self.leaves["threshold"]
-        places[self.starts[:-1]] = 0  # a tree's first leaf has no split
-        used = np.zeros((max(1, len(self.edges.sources)), BINS), bool)  # by threshold, which is 1 + its edge's index
-        used.flat[places], used[:, 0] = True, False
-        ranks = used.cumsum(axis=1, dtype=np.uint8)
-        features, thresholds = used.nonzero()
-        edges = np.full((len(self.edges.sources), BINS), np.inf)
-        edges[features, ranks[used] - 1] = self.edges.table[features, thresholds - 1]
-        leaves = self.leaves.copy()
-        leaves["threshold"] = ranks.take(places)
-        return replace(self, edges=Edges.of(self.edges.sources, edges), leaves=leaves)
-
     def raw(self, matrix: Array, threads: int = 1) -> Array:
         """Raw scores [outputs, rows]. Trees are added in the same order for every row, whatever the batch."""
-        rows = len(matrix)
-        forest = self if rows < _MANY_ROWS else self._coarse
-        edges = forest.edges
+        rows, edges = len(matrix), self.edges
         if 0 < rows <= _WALK_ROWS:  # a walk needs no padding
             columns = np.empty((len(edges.sources) + 1, rows), np.uint8)
             fill_bins(*flatten(matrix), edges.sources, edges.table_for(matrix), columns, 0, rows)
         else:
             columns = edges.apply(matrix, threads)
-        return self.to_raw(forest.sums(columns, rows, threads))
+        return self.to_raw(self.sums(columns, rows, threads))
 
     def to_raw(self, sums: Array) -> Array:
         return sums * self.step + self.start[:, None]

@@ -20,12 +20,6 @@ def stripe_count(size: int) -> int:
     return 1 if size <= TILE else min(_MOST_STRIPES, max(2, 1 << (size // _STRIPE_ROWS).bit_length()))
 
 
-def make_cells(size: int, settings: Settings) -> Array:
-    return aligned(
-        (2 * whole_tiles(size),), np.int64 if settings.count_bits and not settings.spilled_bits else np.int32
-    )
-
-
 def make_rows(
     columns: Array, y: Array, weights: Array | None, offset: Array | None, loss: Loss, units: Units, rounds: int,
     cells: Array | None = None,
@@ -71,8 +65,9 @@ def make_workspace(
     candidates[:, :, layout.FEATURE] = np.arange(candidates.shape[-1])
     # Only a leaf of many rows that may yet be split keeps its histogram.
     slots = min(settings.max_leaves if settings.best_first else settings.depth + 1, size // (settings.few_rows + 1))
+    sums = np.int64 if settings.count_bits and not settings.spilled_bits else np.int32
     try:
-        histograms = aligned((workers + slots + 1, groups * layout.GROUP_SIZE), cells.dtype)
+        histograms = aligned((workers + slots + 1, groups * layout.GROUP_SIZE), sums)
     except MemoryError:
         raise InputError(
             f"Trees of {settings.max_leaves} leaves on {settings.features} features do not fit in memory. "
@@ -95,7 +90,8 @@ def make_workspace(
         lists=np.empty((workers, 2, nodes), np.int64),
         candidates=candidates,
         small_rows=np.empty((workers, settings.few_rows), np.uint32),
-        small_cells=np.empty((workers, 2 * settings.few_rows), cells.dtype),
+        small_cells=np.empty((workers, 2 * settings.few_rows), np.int32),
+        small_terms=np.empty((workers, 2 * settings.few_rows), sums),
         small_panels=aligned((workers, settings.few_rows + layout.BINS, layout.PANEL), np.uint8),
         small_candidates=np.zeros((workers, 3, layout.PANEL), np.int32),
         small_bins=aligned((workers, layout.GROUP), np.int64),

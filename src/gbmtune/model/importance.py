@@ -15,10 +15,11 @@ from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.features.families import DerivedFeature
 from gbmtune.model.member import Member
-from gbmtune.model.metrics import Metric, metric_for
+from gbmtune.model.metrics import Metric
 from gbmtune.model.model import Model
+from gbmtune.model.scorers import stored_metric
 
-_MOST_SCORES = 2**23  # shuffled raw scores that are held at once
+_MOST_SCORES = 2**21  # shuffled raw scores that are held at once
 _MOST_KNOWN_BYTES = 2**27
 
 Features = frozenset[int]
@@ -118,7 +119,7 @@ def column_importance(
     Calls with the same rows and seed may share `known`, and so compute each costly feature only once.
     """
     values = {} if known is None else known
-    metric, random = metric or metric_for(model.metric, model.loss), np.random.default_rng(seed)
+    metric, random = metric or stored_metric(model.metric, model.loss, data), np.random.default_rng(seed)
     matrix, orders = data.matrix, [random.permutation(len(data.y)) for _ in range(repeats)]
     shufflers = [_Shuffler(member, matrix, orders, threads, values) for member in model.members]
 

@@ -62,11 +62,11 @@ def boost(
             draw_rows(space.drawn, start, stop, train.size, settings.row_sample, settings.seed, round_)
 
         key = mix(mix(settings.seed, -1), trees)
-        scales = fixed_point_scales(train, output, space.thinning[output], settings, is_wide(space.cells))
+        scales = fixed_point_scales(train, output, space.thinning[output], settings, is_wide(space.histograms))
         start, stop = train.stripes[first], train.stripes[last]
         end, tally, gradient = pack_cells(
             train.derivatives[output], scales, settings.count_bits, settings.spilled_bits, key, space.drawn,
-            space.cells, space.rows[0], start, stop,
+            space.cells, space.histograms, space.rows[0], start, stop,
         )  # fmt: skip
         space.spans[worker, 0, 0], space.spans[worker, 0, 1] = start, end
         # The last node is spare: it carries this worker's sums to the others.
@@ -81,7 +81,7 @@ def boost(
 
         count_mask = (1 << settings.count_bits) - 1 if settings.count_bits else -1
         # A leaf's Hessian must stand clear of its rows' rounding errors.
-        least = 256 if is_wide(space.cells) else 8 if settings.count_bits else 1
+        least = 256 if is_wide(space.histograms) else 8 if settings.count_bits else 1
         min_hessian = max(least, int(min(settings.min_hessian * scales.hessian, 2.0**60)))
         l2 = settings.l2 * scales.hessian
         rules = Rules(settings.count_bits, settings.spilled_bits, count_mask, settings.min_samples, min_hessian, l2)

@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from gbmtune.arrays import Array
-from gbmtune.engine.kernels.cells import minus, plus
+from gbmtune.engine.kernels.cells import minus, plus, row_cell
 from gbmtune.engine.kernels.jit import inline, inner
 from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, PANEL
 from gbmtune.engine.kernels.simd import address_of, define_intrinsic, filled, load, prefetch, reinterpret, store
@@ -17,11 +17,6 @@ AHEAD = 24  # how many rows ahead to prefetch
 @inline
 def cell_index(feature: int, bin_: int) -> int:
     return feature // GROUP * GROUP_SIZE + bin_ * BIN_SIZE + feature % GROUP * 2
-
-
-@inline
-def add_cell(histogram: Array, at: Any, cell: Any) -> None:
-    store(histogram, at, reinterpret(reinterpret(load(histogram, at, 2), np.int64) + cell, histogram))
 
 
 @define_intrinsic
@@ -51,15 +46,16 @@ def _add_row(histogram: Any, panel: Any, at: Any, features: Any, cell: Any) -> A
 
 @inner
 def accumulate(
-    histogram: Array, panel: Array, first: int, features: int, rows: Array, cells: Array, subtract: bool
-) -> None:
+    histogram: Array, panel: Array, first: int, features: int, rows: Array, cells: Array, count_bits: int,
+    subtract: bool,
+) -> None:  # fmt: skip
     """Add or subtract these rows' cells for `features` features, which begin at column `first` of the panel."""
     width, last, flip = np.uint64(panel.shape[1]), np.uint64(len(rows) - 1), -np.int64(subtract)
     for k in range(np.uint64(len(rows))):
         ahead, row = np.uint64(rows[min(k + np.uint64(AHEAD), last)]), np.uint64(rows[k])
         prefetch(panel, ahead * width)
         prefetch(cells, ahead * np.uint64(2))
-        cell = reinterpret(load(cells, row * np.uint64(2), 2), np.int64)
+        cell = reinterpret(row_cell(cells, row, histogram, count_bits), np.int64)
         _add_row(histogram, panel, row * width + np.uint64(first), features, (cell ^ flip) - flip)
 
 

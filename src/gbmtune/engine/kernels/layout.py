@@ -150,7 +150,7 @@ class Replay(NamedTuple):
 
     members: Array  # uint8 [leaves + 8, MASK]: each leaf's rows
     ids: Array  # uint8 [3 * TILE]: each row's leaf number
-    values: Array  # float32 [leaves + 8]
+    values: Array  # float32 [leaves, or at least TILE]
     tables: Array  # uint8 [features, TABLE_MASKS, MASK], or empty if the splits are too few to repay them
 
 
@@ -162,10 +162,12 @@ class Workspace(NamedTuple):
     group_bins: Array  # int64 [groups]: bins in use
     drawn: Array  # uint8 [padded rows]: 1 for the rows in this round's sample
     thinning: Array  # float64 [outputs]: the thinning threshold, as a multiple of the mean absolute gradient
-    cells: Array  # int32 (narrow) or int64 (wide) [padded rows * 2]: each row's tally and fixed-point gradient
+    cells: Array  # int32 [padded rows * 2]: each row's cell, or the floats that make it (see cells.py)
     rows: Array  # uint32 [2, padded rows + slack]: each node's row numbers; a node uses rows[depth % 2]
     spans: Array  # int64 [workers, nodes, 2]: where in `rows` a worker's part of a node starts and stops
-    histograms: Array  # as cells, [workers + slots, groups * GROUP_SIZE]; the first ones are each worker's scratch
+    histograms: (
+        Array  # int32 (narrow) or int64 (wide) [workers + slots, groups * GROUP_SIZE]; first, each one's scratch
+    )
     splits: Array  # SPLIT [workers, nodes]
     nodes: Array  # NODE [workers, nodes]: each worker has an identical copy of the tree
     lists: Array  # int64 [workers, 2, nodes]: the nodes that can be split, and the free histogram slots
@@ -174,6 +176,7 @@ class Workspace(NamedTuple):
     candidates: Array
     small_rows: Array  # uint32 [workers, few_rows]: all rows of a node that keeps no histogram
     small_cells: Array  # as cells, [workers, 2 * few_rows]: the cell of each row in `small_rows`
+    small_terms: Array  # as histograms, likewise: for random thresholds, each one's Hessian and gradient instead
     small_panels: Array  # uint8 [workers, few_rows + slack, PANEL]: their bins of some of the drawn features
     small_candidates: Array  # int32 [workers, 3, PANEL]: those features
     small_bins: Array  # int64 [workers, GROUP]: the bins in use in each group of them
@@ -196,7 +199,7 @@ def make_replay(leaves: int, features: int, splits: int) -> Replay:
     """For trees of up to so many leaves, which together have so many splits."""
     tables = aligned((features if splits > _SPLITS_PER_TABLE * features else 0, TABLE_MASKS, MASK), np.uint8)
     members, ids = aligned((leaves + 8, MASK), np.uint8), aligned((3 * TILE,), np.uint8)
-    return Replay(members, ids, np.zeros(leaves + 8, np.float32), tables)
+    return Replay(members, ids, aligned((max(leaves, TILE),), np.float32), tables)
 
 
 def whole_tiles(rows: int) -> int:

@@ -4,9 +4,11 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels.barrier import barrier
+from gbmtune.engine.kernels.cells import row_cell
 from gbmtune.engine.kernels.jit import inner
 from gbmtune.engine.kernels.layout import DIRECTION, QUANTILE, Rows, Rules, Scales, Settings, Workspace
 from gbmtune.engine.kernels.sampling import random_below
+from gbmtune.engine.kernels.simd import lane
 
 
 @inner
@@ -57,7 +59,8 @@ def set_leaves(
             for owner in range(workers):
                 for row in space.rows[node.depth % 2, space.spans[owner, index, 0] : space.spans[owner, index, 1]]:
                     space.residuals[at] = train.y[row] * train.y_factor - train.y_shift - train.raw[0, row]
-                    space.residual_weights[at] = space.cells[2 * row] >> rules.count_bits
+                    cell = row_cell(space.cells, row, space.histograms, rules.count_bits)
+                    space.residual_weights[at] = lane(cell, 0) >> rules.count_bits
                     at += 1
             wanted = settings.loss_parameter * (node.tally >> rules.count_bits)
             value = _quickselect(space.residuals[start:end], space.residual_weights[start:end], wanted)

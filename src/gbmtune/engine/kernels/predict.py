@@ -11,7 +11,7 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels import simd
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import MASK, TILE, Replay
+from gbmtune.engine.kernels.layout import MASK, STEP, TILE, Replay
 from gbmtune.engine.kernels.masks import (
     fill_tables,
     first_rows,
@@ -88,10 +88,12 @@ def add_values(tree: Array, members: Array, ids: Array, values: Array, scores: A
         for row in range(0, len(scores), _LANES):
             store(scores, row, load(scores, row, _LANES) + convert(gather(values, ids, row, _LANES), np.float64))
     else:
+        # In one loop, LLVM would split the vector for the conversion, and then look up half of it row by row.
         table = load(values, 0, _LANES)
         for row in range(0, len(scores), _LANES):
-            found = pick(table, convert(load(ids, row, _LANES), np.int32))
-            store(scores, row, load(scores, row, _LANES) + convert(found, np.float64))
+            store(values, row, pick(table, convert(load(ids, row, _LANES), np.int32)))
+        for row in range(0, len(scores), STEP):
+            store(scores, row, load(scores, row, STEP) + convert(load(values, row, STEP), np.float64))
 
 
 @kernel

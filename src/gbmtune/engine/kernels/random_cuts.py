@@ -35,10 +35,10 @@ def _count_below(panel: Array, rows: int, limits: Any) -> Any:
 
 @inner
 def try_random_cuts(
-    panel: Array, cells: Array, bins: int, node: Any, rules: Rules, candidates: Array, features: int, sums: Array,
+    panel: Array, terms: Array, bins: int, node: Any, rules: Rules, candidates: Array, features: int, sums: Array,
     split: Any,
 ) -> None:  # fmt: skip
-    """`panel` holds the node's bins, which are used up, and `cells` each row's Hessian and gradient."""
+    """`panel` holds the node's bins, which are used up, and `terms` each row's Hessian and gradient."""
     rows, drawn = node.tally & rules.count_mask, load(candidates, 0, PANEL)
     fewest_left = convert(where(drawn < NEVER, drawn, 0), np.int16)
     for missing_right in range(2):
@@ -66,12 +66,12 @@ def try_random_cuts(
         if rules.count_bits:
             for row in range(rows):
                 is_left = reinterpret(load(panel, row * PANEL, PANEL), np.int8) < limits
-                hessians = hessians + where(is_left, cells[2 * row], filled(hessians, 0))
-                gradients = gradients + where(is_left, cells[2 * row + 1], filled(gradients, 0))
+                hessians = hessians + where(is_left, terms[2 * row], filled(hessians, 0))
+                gradients = gradients + where(is_left, terms[2 * row + 1], filled(gradients, 0))
         else:
             for row in range(rows):
                 is_left = reinterpret(load(panel, row * PANEL, PANEL), np.int8) < limits
-                gradients = gradients + where(is_left, cells[2 * row + 1], filled(gradients, 0))
+                gradients = gradients + where(is_left, terms[2 * row + 1], filled(gradients, 0))
         counts = convert(where(goes_left, up_to, below), sums)
         store(sums, 0, counts)
         store(sums, PANEL, hessians if rules.count_bits else counts)

@@ -23,26 +23,27 @@ def can_split(node: Any, depth: int, rules: Rules) -> bool:
 
 
 @inline
-def _build_histogram(space: Workspace, histogram: Array, rows: Array) -> None:
+def _build_histogram(space: Workspace, histogram: Array, rows: Array, count_bits: int) -> None:
     """The histogram of one worker's rows, for all features, but without the sparse features' default bins."""
     for group in range(len(space.group_bins)):
         clear(histogram, group, space.group_bins[group])
     for feature in range(0, space.sparse.first, PANEL):
         target, count = histogram[feature // GROUP * GROUP_SIZE :], min(PANEL, space.sparse.first - feature)
-        accumulate(target, space.panels[feature // PANEL], 0, count, rows, space.cells, False)
+        accumulate(target, space.panels[feature // PANEL], 0, count, rows, space.cells, count_bits, False)
     if len(space.sparse.defaults):
-        accumulate_sparse(histogram, space.sparse, rows, space.cells)
+        accumulate_sparse(histogram, space.sparse, rows, space.cells, count_bits)
 
 
 @inline
 def _accumulate_node(
-    space: Workspace, histogram: Array, rows: Array, index: int, first: int, stop: int, subtract: bool, workers: int
-) -> None:
+    space: Workspace, histogram: Array, rows: Array, index: int, first: int, stop: int, count_bits: int,
+    subtract: bool, workers: int,
+) -> None:  # fmt: skip
     """Add or subtract every worker's rows of a node, for these features of one panel."""
     target, panel = histogram[first // GROUP * GROUP_SIZE :], space.panels[first // PANEL]
     for owner in range(workers):
         owner_rows = rows[space.spans[owner, index, 0] : space.spans[owner, index, 1]]
-        accumulate(target, panel, first % PANEL, stop - first, owner_rows, space.cells, subtract)
+        accumulate(target, panel, first % PANEL, stop - first, owner_rows, space.cells, count_bits, subtract)
 
 
 @inline
@@ -63,7 +64,7 @@ def search_siblings(
     by_rows = has_slot and (len(sparse.defaults) > 0 or (workers > 1 and enough_rows))  # or divide the features
     if by_rows:
         worker_rows = rows[space.spans[worker, small, 0] : space.spans[worker, small, 1]]
-        _build_histogram(space, partials[worker] if workers > 1 else small_hist, worker_rows)
+        _build_histogram(space, partials[worker] if workers > 1 else small_hist, worker_rows, rules.count_bits)
     barrier(space.signals, workers)
 
     first, stop = worker_range(groups, worker, workers)
@@ -86,7 +87,7 @@ def search_siblings(
             for group in range(first, last if has_slot else first):
                 clear(small_hist, group, group_bins[group])
             target, end = small_hist if has_slot else large_hist, min(last * GROUP, settings.features)
-            _accumulate_node(space, target, rows, small, first * GROUP, end, not has_slot, workers)
+            _accumulate_node(space, target, rows, small, first * GROUP, end, rules.count_bits, not has_slot, workers)
         for group in range(first, last):
             bins = group_bins[group]
             for owner in range(1, workers if by_rows else 0):

@@ -9,7 +9,7 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels import simd
-from gbmtune.engine.kernels.cells import unpack
+from gbmtune.engine.kernels.cells import row_cell, unpack
 from gbmtune.engine.kernels.histogram import accumulate, clear
 from gbmtune.engine.kernels.jit import inline, inner
 from gbmtune.engine.kernels.layout import BINS, FEATURE, GROUP, GROUP_SIZE, MIN_LEFT, PANEL, Rules, Settings, Workspace
@@ -86,21 +86,23 @@ def search_small_node(
     node, split, group_bins = space.nodes[worker, index], space.splits[worker, index], space.group_bins
     scratch, cells, chosen = space.histograms[worker], space.small_cells[worker], space.small_candidates[worker]
     rows, panel, count = space.small_rows[worker, : node.tally & rules.count_mask], space.small_panels[worker], 0
+    terms = space.small_terms[worker]
     for owner in range(workers):
         for row in space.rows[node.depth % 2, space.spans[owner, index, 0] : space.spans[owner, index, 1]]:
-            rows[np.uint64(count)], cell = row, load(space.cells, 2 * np.int64(row), 2)
+            rows[np.uint64(count)] = row
             if settings.random_thresholds:
-                tally, gradient = simd.unzip(cell)
+                tally, gradient = simd.unzip(row_cell(space.cells, row, scratch, rules.count_bits))
                 _, hessian, gradient = unpack(tally, gradient, rules)
-                cell = simd.interleave(hessian, gradient)
-            store(cells, 2 * count, cell)
+                store(terms, 2 * count, simd.interleave(hessian, gradient))
+            else:
+                store(cells, 2 * count, load(space.cells, 2 * np.int64(row), 2))
             count += 1
 
     while start < stop:
         features, start = _copy_drawn(space.panels, rows, candidates, start, stop, panel, chosen, space.ranks[worker])
         if features and settings.random_thresholds:
             bins = _most_bins(group_bins, chosen, 0, features)
-            try_random_cuts(panel, cells, bins, node, rules, chosen, features, scratch, split)
+            try_random_cuts(panel, terms, bins, node, rules, chosen, features, scratch, split)
         elif features:
             ranked, sizes = 0, space.small_bins[worker]
             for group in range((features + GROUP - 1) // GROUP):
@@ -111,7 +113,7 @@ def search_small_node(
             if ranked:
                 _rank_bins(panel, count, ranked * GROUP, space.ranks[worker])
             bins_by_row = space.ranks[worker] if ranked else panel
-            accumulate(scratch, bins_by_row, 0, features, space.in_order[:count], cells, False)
+            accumulate(scratch, bins_by_row, 0, features, space.in_order[:count], cells, rules.count_bits, False)
             for at in range(0, features, GROUP):
                 try_all_thresholds(
                     scratch[at // GROUP * GROUP_SIZE :], sizes[at // GROUP], node, rules, chosen, at, split

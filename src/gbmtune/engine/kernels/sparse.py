@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gbmtune.arrays import Array
-from gbmtune.engine.kernels.cells import is_wide, plus
-from gbmtune.engine.kernels.histogram import AHEAD, add_cell, cell_index
+from gbmtune.engine.kernels.cells import is_wide, plus, row_cell
+from gbmtune.engine.kernels.histogram import AHEAD, cell_index
 from gbmtune.engine.kernels.jit import inner, kernel
 from gbmtune.engine.kernels.layout import BIN_SIZE, GROUP, GROUP_SIZE, STEP, TILE, Sparse
-from gbmtune.engine.kernels.simd import bits_of, filled, lane, load, lowest_bit, prefetch, reinterpret
+from gbmtune.engine.kernels.simd import bits_of, filled, lane, load, lowest_bit, prefetch, reinterpret, store
 
 
 @kernel
@@ -35,7 +35,7 @@ def list_nondefault(columns: Array, defaults: Array, ends: Array, places: Array,
 
 
 @inner
-def accumulate_sparse(histogram: Array, sparse: Sparse, rows: Array, cells: Array) -> None:
+def accumulate_sparse(histogram: Array, sparse: Sparse, rows: Array, cells: Array, count_bits: int) -> None:
     starts, places, last = sparse.starts, sparse.places, len(rows) - 1
     for k in range(len(rows)):
         prefetch(starts, np.uint64(rows[np.uint64(min(k + AHEAD, last))]))
@@ -44,9 +44,10 @@ def accumulate_sparse(histogram: Array, sparse: Sparse, rows: Array, cells: Arra
         prefetch(places, starts[ahead] + np.uint64(16))
         prefetch(cells, ahead * np.uint64(2))
         row = np.uint64(rows[k])
-        cell = reinterpret(load(cells, row * np.uint64(2), 2), np.int64)
+        cell = row_cell(cells, row, histogram, count_bits)
         for at in range(starts[row], starts[row + np.uint64(1)]):
-            add_cell(histogram, np.uint64(places[at]), cell)
+            place = np.uint64(places[at])
+            store(histogram, place, plus(load(histogram, place, 2), cell))
 
 
 @inner
