@@ -146,7 +146,7 @@ def _inferred_keys(data: Dataset, roles: Roles, steps: Array) -> tuple[int, ...]
 def _cells(series: Array, steps: Array) -> Array:
     """A number for each pair of a series and a time that has a row, rising. A series' next time is one higher."""
     (_, series), (_, ranks) = np.unique_inverse(series), np.unique_inverse(steps)
-    return np.unique(series * (ranks.max() + 2) + ranks)
+    return np.unique_counts(series * (ranks.max() + 2) + ranks).values  # it sorts, which beats hashing here
 
 
 def _followed(cells: Array) -> int:

@@ -79,7 +79,7 @@ class History:
     def check_repeats(self, keys: Array, steps: Array, names: Sequence[str]) -> None:
         """Refuse rows that share their series and step. Only clocks that go back explain a few of them."""
         _, series = np.unique_inverse(hash_rows(keys.T, len(steps)))
-        repeats = len(steps) - len(np.unique(steps * (series.max() + 1) + series))
+        repeats = np.count_nonzero(np.diff(np.sort(steps * (series.max() + 1) + series)) == 0)
         if repeats > MOST_REPEATS * len(steps) + (series.max() + 1) * (self.calendar.week // _HOURS_A_WEEK):
             raise InputError(
                 f"A series has one row for each {self.calendar.span()}, but {repeats:,} rows repeat another's "
