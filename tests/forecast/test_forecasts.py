@@ -57,6 +57,7 @@ def test_a_prediction_depends_neither_on_its_batch_nor_on_saving(fitted):
     explained = model.explain(FUTURE[::9])
     assert explained.columns == ["date", "shop", "history of sales", "base_value"]
     np.testing.assert_allclose(explained.sum_horizontal(), whole[::9], 1e-7)
+    assert (np.abs(explained["date"].to_numpy()) < whole[::9] / 4).all()  # in the units of each series
 
 
 def test_intervals_scale_with_the_series_and_widen_with_the_steps():
@@ -88,8 +89,12 @@ def test_newer_actuals_move_the_cutoff_without_retraining(fitted):
     assert relative_errors(model, rest).mean() < relative_errors(fitted.model, rest).mean() / 2
     assert relative_errors(model, shops(308, (900,)).with_columns(shop=pl.lit("new"))[-7:]).mean() < 0.08
     assert model.future_rows(2)["shop"].to_list() == [s for s in ("new", "shop 0", "shop 1", "shop 2") for _ in "ab"]
+    with pytest.warns(UserWarning, match="Are they totals"):
+        model.with_history(FUTURE.filter(pl.col("date").dt.weekday() == 1))
+    with pytest.warns(UserWarning, match="2 series, which now count as ended"):
+        fitted.model.with_history(FUTURE.filter(shop="shop 0"))
     with pytest.raises(InputError, match="repeat another's"):
-        model.with_history(pl.concat([newer, newer]))
+        model.with_history(pl.concat([newer, newer.with_columns(sales=1.0)]))
     with pytest.raises(InputError, match="'sales'"):
         model.with_history(newer.drop("sales"))
 

@@ -7,17 +7,19 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from gbmtune.config.settings import Config
 from gbmtune.data.find_series import find_series
 from gbmtune.data.future import future_rows
 from gbmtune.data.roles import Roles
 from gbmtune.data.study_table import load_study_table
 from gbmtune.errors import InputError
+from gbmtune.tuning.problem import load_problem
 from tests.forecast.tables import START, problem, shops
 
 
 def found(table, **roles):
     loaded = load_study_table(table, Roles(**{"target": "sales", "time": "date"} | roles))
-    history, features = find_series(loaded.dataset, loaded.roles), loaded.dataset.schema.features
+    history, features = find_series(loaded)[1], loaded.dataset.schema.features
     return history and (history.calendar.span(), [features[at].column for at in history.key_features])
 
 
@@ -46,8 +48,8 @@ def test_the_future_rows_continue_the_calendar_as_pandas_does(frequency, zone, s
     times = times[:60] if frequency == "YS" else times
     table = one_series(times[:-6].delete(20))
     assert found(table) == (step, [])
-    future = future_rows(problem(table, horizon=3).table.dataset.schema, 200 if frequency in ("B", "bh") else 6)
-    assert pd.DatetimeIndex(future["date"].to_list()[:6], tz=zone).tolist() == times[-6:].tolist()
+    future = future_rows(problem(table, horizon=3).table.dataset.schema, 6)
+    assert pd.DatetimeIndex(future["date"].to_list(), tz=zone).tolist() == times[-6:].tolist()
 
 
 def test_numbers_are_a_calendar_if_their_name_or_several_series_say_so():
@@ -56,6 +58,59 @@ def test_numbers_are_a_calendar_if_their_name_or_several_series_say_so():
     numbered = shops().with_columns(date=pl.col("date").to_physical() % 1000).rename({"date": "n"})
     assert problem(numbered, time="n").dataset.schema.history.windows.seasons == (7,)
     assert found(numbered.filter(shop="shop 0"), time="n") is None
+
+
+@pytest.mark.parametrize(
+    ("frequency", "code", "seasons"),
+    [("W-THU", "%G%V", (52,)), ("D", "%Y%m%d", (7,)), ("MS", "%Y%m", (12,)), ("QS", "%Y%q", (4,))],
+)
+def test_coded_periods_continue_over_the_end_of_a_year(frequency, code, seasons):
+    times = pd.date_range(end="2021-01-20", periods=160, freq=frequency).shift(2)
+    coded = (times.to_period("Q") if "q" in code else times).strftime(code).astype(int)
+    schema = problem(one_series(coded[:-25]).rename(columns={"date": "when"}), time="when").table.dataset.schema
+    future = future_rows(schema, 25)["when"]
+    assert (future.dt.strftime(code).cast(int) if frequency == "D" else future).to_list() == coded[-25:].tolist()
+    assert schema.history.windows.seasons == seasons
+
+
+def test_times_that_are_a_little_off_keep_their_calendar():
+    hours = pd.date_range("2024", periods=500, freq="h")
+    assert found(one_series(hours + pd.to_timedelta(np.random.default_rng(0).random(500), "s"))) == ("1 hour", [])
+    midnights = pd.date_range("2024", periods=500, tz="Europe/Paris").tz_convert("UTC")
+    assert found(one_series(midnights)) == ("1 day", [])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_price_names_no_series(seed):
+    table = pl.DataFrame({"day": range(120)})
+    for name, count in {"store": 4, "item": 10}.items():
+        table = table.join(pl.DataFrame({name: range(count)}), how="cross")
+    prices = np.random.default_rng(seed).integers(100, 900, (4, 10))[table["day"] // 30, table["item"]]
+    table = table.with_columns(date=START + table["day"].to_numpy(), price=prices, sales=prices / 7).drop("day")
+    assert found(table) == ("1 day", ["store", "item"])
+
+
+def test_near_misses_are_forecasts_and_say_what_is_wrong():
+    def said(table):
+        study = problem(table)
+        return study.dataset.schema.history is not None, " ".join(study.table.decisions + study.table.warnings)
+
+    table = shops(100)
+    assert said(table.to_pandas().set_index(["shop", "date"]))[0]
+    assert said(pl.concat([table, table[:50]]))[0]
+    is_forecast, words = said(pl.concat([table, table[:3].with_columns(sales=0.0)]))
+    assert is_forecast and "3 rows repeat another's 'shop', 'date'" in words
+    is_forecast, words = said(table.drop("shop"))
+    assert not is_forecast and "This is no forecast of series" in words
+    counts = table.with_columns(sales=np.random.default_rng(0).poisson(1.5, len(table)))
+    assert "never 0" in said(counts.filter(pl.col("sales") > 0))[1] and "never 0" not in said(counts)[1]
+
+
+def test_a_test_has_several_cutoffs_if_one_holds_few_rows_and_only_later_rows_of_a_table():
+    assert len(problem(shops(sizes=(5,)), horizon=1).test) == 30
+    config = Config.load(target="sales", time="date")
+    with pytest.warns(UserWarning, match="not after the model's cutoff"):
+        assert len(load_problem(config, shops(100), shops(110)).test) == 30
 
 
 def test_the_fewest_columns_that_identify_the_rows_name_the_series():

@@ -71,3 +71,18 @@ def test_under_the_squared_loss_an_offset_is_added():
 def test_an_unusable_offset_is_refused(change, words):
     with pytest.raises(InputError, match=words):
         problem(policies(200, 0).with_columns(**change), target="claims", offset="years")
+
+
+@pytest.mark.parametrize(
+    ("name", "offset", "target", "loss", "is_raw"),
+    [
+        ("exposure", pl.col("years"), pl.col("claims") * 950.5, "tweedie", False),
+        ("offset", pl.col("years").log(), pl.col("claims"), "poisson", True),
+        ("logpop", (1000 * pl.col("years")).log(), pl.col("claims"), "poisson", True),
+        ("log_lines", 15 * pl.col("years"), pl.col("claims"), "poisson", False),
+        ("correction", pl.col("years") - 1, pl.col("age"), None, True),
+    ],
+)
+def test_what_an_offset_is_taken_for(name, offset, target, loss, is_raw):
+    study = problem(policies(1000, 0).select("age", offset.alias(name), y=target), target="y", offset=name)
+    assert (study.config.options.get("loss"), study.dataset.schema.offset.is_raw) == (loss, is_raw)

@@ -1,7 +1,6 @@
 """`gbmtune predict`."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,7 +30,6 @@ def predict(
     **flags: Any,
 ) -> None:
     """Predict every row of a file, which may be larger than memory."""
-    from gbmtune.data.future import with_actuals
     from gbmtune.data.io.write import hstack_unique, write_batches
     from gbmtune.data.read_options import ReadOptions, ReadState
     from gbmtune.data.table import encoded_batches
@@ -40,12 +38,14 @@ def predict(
     reading = ReadState(ReadOptions(**{name: value for name, value in flags.items() if value is not None}))
     if (file is None) == (horizon is None):
         raise InputError("Name a FILE of rows to predict or, for a forecast, give --horizon. One of them is needed.")
+    if keep and horizon is not None:
+        raise InputError("--keep copies columns of a FILE. With --horizon, the output has the series and the time.")
     for source in (file, model, history):
         if output and source and output.exists() and source.exists() and output.samefile(source):
             raise InputError(f"The output {str(output)!r} is also an input, which would be lost. Name another file.")
     loaded, _ = chosen_model(study, alias, trial, version, model)
     if history:
-        loaded = replace(loaded, schema=with_actuals(loaded.schema, loaded.target, history, ReadState(reading.options)))
+        loaded = loaded.with_history(history, **vars(reading.options))
     if loaded.cutoff:
         print(f"The forecast starts after {loaded.cutoff}.", file=sys.stderr)
     if file:

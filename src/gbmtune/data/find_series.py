@@ -6,58 +6,69 @@ from dataclasses import replace
 import numpy as np
 
 from gbmtune.arrays import Array, hash_rows
+from gbmtune.data.checks import leak_warning
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.names import listed, unused_name, words_of
 from gbmtune.data.roles import Kind, Roles
 from gbmtune.data.schema import Schema
-from gbmtune.data.series.calendar import Calendar
-from gbmtune.data.series.history import MOST_REPEATS, History
+from gbmtune.data.series.calendar import Calendar, are_coded
+from gbmtune.data.series.history import History
 from gbmtune.data.series.lags import Windows
+from gbmtune.data.study_table import StudyTable
 from gbmtune.errors import InputError
 
-_FEWEST_STEPS, _MOST_KEYS, _MOST_CANDIDATES, _SAMPLE_ROWS = 12, 4, 200, 200_000
+_FEWEST_STEPS, _MOST_KEYS, _MOST_CANDIDATES, _SAMPLE_ROWS = 12, 4, 200, 50_000
 _LEAST_FOLLOWED = 0.5  # of the rows must be followed by one of their series at the table's next time
 _HORIZONS_IN_TABLE = 5  # the default horizon is at most this fraction of the table
-_PERIOD_WORDS = {"year", "yr", "quarter", "month", "week", "wk", "day", "hour", "period", "date", "yyyymm", "t"}
+_LEAST_GAIN = 0.002  # of the rows, for a column to be worth taking as a series' name
+_MOST_GAPS = 0.05
+_PERIOD_WORDS = {"year", "yr", "quarter", "month", "week", "wk", "day", "hour", "period", "date", "t", "ds", "ts"}
 _USUAL_SEASONS = (4, 7, 12, 24, 52, 168)
 
 
-def find_series(data: Dataset, roles: Roles) -> History | None:
-    """The table's whole history, if it is a set of series. What the user has asked for must be possible."""
-    is_asked = roles.series is not None or bool(roles.horizon)
+def find_series(table: StudyTable) -> tuple[StudyTable, History | None]:
+    """The table with all that is to be said of this, and its whole history if it is a set of series."""
+    roles, is_asked = table.roles, table.roles.series is not None or bool(table.roles.horizon)
     if roles.horizon == 0 or (roles.time is None and not is_asked):
-        return None
+        return table, None
     try:
-        return _history(data, roles, is_asked)
-    except InputError:
+        history, doubts = _history(table.dataset, roles, is_asked)
+    except InputError as error:
         if is_asked:
             raise
-        return None
+        return replace(table, decisions=(*table.decisions, f"This is no forecast of series. {error}")), None
+    # The time, or a series' name, may well tell a series' level.
+    harmless = {leak_warning(table.dataset.schema.features[at].column) for at in (history.time, *history.key_features)}
+    warnings = tuple(each for each in (*table.warnings, *doubts) if each not in harmless)
+    decisions = (*table.decisions, *_description(table.dataset.schema, history))
+    return replace(table, decisions=decisions, warnings=warnings), history
 
 
-def text_keys(schema: Schema, history: History) -> dict[str, Kind]:
-    """The kinds that make categories of the series' columns that were taken for text."""
-    keys = {schema.features[index].column for index in history.key_features}
-    return {column.name: "category" for column in schema.scored if column.name in keys}
+def better_kinds(table: StudyTable, history: History | None) -> dict[str, Kind]:
+    """The kinds to read the table with again: a time such as 20240131 is a date, and names of series are no prose."""
+    schema, time = table.dataset.schema, table.roles.time
+    keys = {schema.features[index].column for index in history.key_features} if history else set()
+    kinds: dict[str, Kind] = {column.name: "category" for column in schema.scored if column.name in keys}
+    if time and time not in table.roles.kinds and any(c.name == time and c.kind == "number" for c in schema.inputs):
+        times = table.dataset.column(schema.features_of[time][0])
+        if are_coded(times // 100, 100, 12) and np.isin(times % 100, range(1, 32)).all():
+            kinds[time] = "date"
+    return kinds
 
 
-def describe_series(schema: Schema) -> list[str]:
-    """For the user: what the table was taken for."""
-    assert schema.history is not None
-    history, calendar = schema.history, schema.history.calendar
+def _description(schema: Schema, history: History) -> list[str]:
+    calendar = history.calendar
     *keys, time = (schema.features[index].column for index in (*history.key_features, history.time))
     series = f"{len(history.keys):,} series by {listed(keys)}" if keys else "one series"
     seasons = "".join(f", a season of {calendar.span(season)}" for season in sorted(history.windows.seasons))
     horizon = f"{calendar.span(history.windows.horizon)} (--horizon {history.windows.horizon})"
-    lines = [
-        f"Forecast: {series}, with a row every {calendar.span().removeprefix('1 ')}{seasons}; the horizon is {horizon}"
-    ]
+    lines = [f"Forecast: {series}, with a row every {calendar.step}{seasons}; the horizon is {horizon}"]
     if known := [column.name for column in schema.inputs if column.name not in (time, *keys)]:
         lines.append(f"Taken as known in advance: {listed(known, 12)}. Drop any that will not be.")
     return lines
 
 
-def _history(data: Dataset, roles: Roles, is_asked: bool) -> History:
+def _history(data: Dataset, roles: Roles, is_asked: bool) -> tuple[History, list[str]]:
     schema, columns = data.schema, {column.name: column for column in data.schema.inputs}
     if roles.time not in columns or columns[roles.time].kind not in ("date", "number") or columns[roles.time].ranks:
         raise InputError("A forecast needs --time: a column of dates or numbers that is not dropped.")
@@ -71,16 +82,16 @@ def _history(data: Dataset, roles: Roles, is_asked: bool) -> History:
         raise InputError(f"A forecast needs {_FEWEST_STEPS} different times, but {roles.time!r} has {len(times)}.")
     calendar = Calendar.of(times, is_date)
     if not (is_asked or calendar.is_regular(times)):
-        raise InputError("The times keep to no calendar.")
+        raise InputError("The times keep to no regular calendar. To forecast all the same, give --horizon.")
     steps = calendar.steps(data.column(time)).astype(np.int64)
 
     keys = _inferred_keys(data, roles, steps) if roles.series is None else _named_keys(data, roles.series)
     key_values = np.array([*map(data.column, keys)]).reshape(-1, len(data)).T
     cells = _cells(hash_rows(key_values.T, len(data)), steps)
     # A bare number may well count transactions, so it is a calendar only if its name says so, or series share it.
-    is_calendar = is_date or keys or _PERIOD_WORDS & set(words_of(roles.time))
+    is_calendar = calendar.unit != "number" or keys or _PERIOD_WORDS & set(words_of(roles.time))
     if not (is_asked or (is_calendar and _followed(cells) >= _LEAST_FOLLOWED * len(data))):
-        raise InputError("The rows do not follow each other in series.")
+        raise InputError("No columns put the rows in series with one row for each time. If some do, give --series.")
 
     span = int(steps.max()) + 1
     horizon = roles.horizon or max(1, min(calendar.usual_horizon, span // _HORIZONS_IN_TABLE))
@@ -94,13 +105,26 @@ def _history(data: Dataset, roles: Roles, is_asked: bool) -> History:
     idle_scale = float(np.abs(data.y[early & (data.y != 0)]).min(initial=np.inf if data.y.any() else 1.0))
     name, empty = unused_name(f"history of {roles.target}", schema.names), np.empty(0)
     history = History(name, time, keys, calendar, Windows(horizon, ()), idle_scale, empty, empty, empty, empty)
-    history.check_repeats(key_values, steps, [schema.features[index].column for index in (*keys, time)])
+    doubts = history.doubts_about(key_values, steps, data.y, [schema.features[at].column for at in (*keys, time)])
     history = history.holding(key_values, steps, data.y)
-    seasons = _repeating_season(history, span // 2) if calendar.unit == "number" else calendar.seasons
+    if data.y.min() == 1 and not (data.y % 1).any() and (gaps := _share_of_gaps(history, steps)) > _MOST_GAPS:
+        doubts.append(
+            f"The target is a count that is never 0, and {gaps:.0%} of the series' steps have no row. If those mean 0, "
+            "add them: a missing row is taken for an unknown value, so the forecasts would be too high."
+        )
+    seasons = _repeating_season(history, span // 3) if calendar.unit == "number" else calendar.seasons
     seasons = [season for season in seasons if season + horizon < span - horizon]
     # The main season is the longest that the table has often, as a week is in a table of hours.
     seasons.sort(key=lambda season: (6 * season > span or season == 364, -season))
-    return replace(history, windows=Windows(horizon, tuple(seasons)))
+    return replace(history, windows=Windows(horizon, tuple(seasons))), doubts
+
+
+def _share_of_gaps(history: History, steps: Array) -> float:
+    """Among the steps within each series at which the table has any row."""
+    times = np.unique(steps)
+    return 1 - len(steps) / float(
+        np.sum(times.searchsorted(history.lasts, "right") - times.searchsorted(history.firsts))
+    )
 
 
 def _named_keys(data: Dataset, names: Sequence[str]) -> tuple[int, ...]:
@@ -125,21 +149,35 @@ def _inferred_keys(data: Dataset, roles: Roles, steps: Array) -> tuple[int, ...]
     for column in sorted(data.schema.inputs, key=lambda column: column.kind == "number")[:_MOST_CANDIDATES]:
         values = recent.column(index := _key_feature(data.schema, column.name))
         can_name = column.kind in ("category", "boolean", "number") or data.schema.features[index].levels
+        # With the months of a year for the time, the year would pass for a series.
+        can_name = can_name and not {"year", "yr"} & set(words_of(column.name))
         if column.name != roles.time and can_name and not np.nan_to_num(values % 1).any():
             candidates[index] = values
 
     def cells(keys: Sequence[int]) -> Array:
         return _cells(hash_rows((candidates[index] for index in keys), len(steps)), steps)
 
-    keys: list[int] = []
-    while len(cells(keys)) < len(steps) and len(keys) < _MOST_KEYS:
-        gains = {index: _followed(cells([*keys, index])) for index in candidates if index not in keys}
-        if not gains or max(gains.values()) <= _followed(cells(keys)) * (1 + MOST_REPEATS):
-            break
-        keys.append(max(gains, key=gains.__getitem__))
-    for index in list(keys):  # a region is implied by its stores
-        if len(cells(others := [each for each in keys if each != index])) == len(cells(keys)):
-            keys = others
+    def greedy(allowed: set[int]) -> list[int]:
+        keys: list[int] = []
+        while len(found := cells(keys)) < len(steps) and len(keys) < _MOST_KEYS:
+            gains = {index: _followed(cells([*keys, index])) for index in candidates if index in allowed - {*keys}}
+            if not gains or max(gains.values()) <= _followed(found) * (1 + _LEAST_GAIN):
+                break
+            keys.append(max(gains, key=gains.__getitem__))
+        for index in list(keys):  # a region is implied by its stores
+            if len(cells(others := [each for each in keys if each != index])) >= len(cells(keys)) * (1 - _LEAST_GAIN):
+                keys = others
+        return keys
+
+    def count(keys: list[int]) -> int:
+        return len(np.unique(hash_rows(map(data.column, keys), len(data))))
+
+    # A price tells most rows apart too, but it cuts each series into pieces. So each column is tried for a better one.
+    keys = greedy(allowed := set(candidates))
+    for index in list(keys):
+        others = greedy(allowed - {index})
+        if len(cells(others)) >= len(cells(keys)) * (1 - _LEAST_GAIN) and count(others) < count(keys):
+            keys, allowed = others, allowed - {index}
     return tuple(sorted(keys))
 
 

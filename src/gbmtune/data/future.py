@@ -52,9 +52,16 @@ def with_actuals(schema: Schema, target: Target, source: Any, reading: ReadState
     if untimed := np.count_nonzero(~np.isfinite(rows[known, -1])):
         raise InputError(f"The time column {columns[-1].name!r} is missing in {untimed:,} rows of the history.")
     steps = history.calendar.steps(rows[known, -1]).astype(np.int64)
-    history.check_repeats(rows[known, :-1], steps, names[:-1])
+    reading.notes += history.doubts_about(rows[known, :-1], steps, y[known], names[:-1])
+    extended, usual = history.extended(rows[known, :-1], steps, y[known]), history.calendar.step
+    if len(gaps := np.diff(np.unique(steps))) > 1 and gaps.min() > np.diff(np.unique(history.observations()[1])).max():
+        reading.notes.append(
+            f"The model has a row every {usual}, but the history's lie further apart. Are they totals?"
+        )
+    if ended := np.count_nonzero(~np.isin(extended.series_of_keys(history.keys[history.live]), extended.live)):
+        reading.notes.append(f"The history has no recent value of {ended:,} series, which now count as ended.")
     reading.warn()
-    return replace(schema, history=history.extended(rows[known, :-1], steps, y[known]))
+    return replace(schema, history=extended)
 
 
 def future_rows(schema: Schema, horizon: int | None = None) -> pl.DataFrame:
@@ -65,10 +72,12 @@ def future_rows(schema: Schema, horizon: int | None = None) -> pl.DataFrame:
             f"The model also needs {listed(others)} for each future row. Give a table of those rows, "
             "or tune without such columns, with --drop."
         )
-    if (horizon := history.windows.horizon if horizon is None else horizon) < 1:
+    if (count := history.windows.horizon if horizon is None else horizon) < 1:
         raise InputError(f"The horizon is {horizon}, but it must be at least 1 step.")
-    check_memory(24.0 * horizon * len(history.live) * len(schema.features), f"A horizon of {horizon:,} steps")
-    steps = _open_steps(history, history.cutoff + np.arange(1, horizon + 1))
+    check_memory(24.0 * count * len(history.live) * len(schema.features), f"A horizon of {count:,} steps")
+    steps = _open_steps(history, count)
+    if horizon is None:  # the model's own horizon counts closed steps too
+        steps = steps[: max(1, np.count_nonzero(steps <= history.cutoff + count))]
     keys = history.keys[history.live].repeat(len(steps), axis=0)
     times = np.tile(history.calendar.times(steps), len(history.live))
     rows = pl.DataFrame([decoded(column, values) for column, values in zip(columns, [*keys.T, times], strict=True)])
@@ -102,9 +111,11 @@ def _identifying_columns(schema: Schema) -> list[Column]:
     return [columns[schema.features[index].column] for index in (*history.key_features, history.time)]
 
 
-def _open_steps(history: History, steps: Array) -> Array:
-    """Without the nights and weekends at which no series has rows."""
+def _open_steps(history: History, count: int) -> Array:
+    """The next steps, without the nights and weekends at which no series has rows."""
     week = history.calendar.week
     if week < 2 or history.cutoff - history.firsts.min() < _OPEN_WEEKS * week:
-        return steps
-    return steps[np.isin(steps % week, history.observations()[1] % week)]
+        return history.cutoff + 1 + np.arange(count)
+    phases = np.unique((history.observations()[1] - history.cutoff - 1) % week)
+    weeks, places = np.divmod(np.arange(count), len(phases))
+    return history.cutoff + 1 + weeks * week + phases[places]

@@ -14,6 +14,7 @@ from gbmtune.data.checks import study_warnings
 from gbmtune.data.copies import copy_groups, first_copies
 from gbmtune.data.dataset import Dataset, dataset_for
 from gbmtune.data.inference import infer_dataset, match_roles
+from gbmtune.data.io.sources import index_beside
 from gbmtune.data.kinds.category import Category
 from gbmtune.data.names import find_columns, unused_name
 from gbmtune.data.own_splits import fold_codes
@@ -59,7 +60,7 @@ def load_study_table(
 ) -> StudyTable:
     """The rows of the table `valid` follow those of `source`, and form the only fold."""
     reading = ReadState(read_options or ReadOptions())
-    table = filled_columns(source, reading, roles.named_columns)
+    table = filled_columns(source, reading, (*roles.named_columns, *index_beside(source, roles.time)))
     roles = match_roles(roles, table)
     if fold_column is not None:
         (fold_column,) = find_columns([fold_column], list(table), "given as the folds")
@@ -69,10 +70,15 @@ def load_study_table(
         _append(table, _like(valid, reading, roles), roles)
     is_large = len(table) * len(table[roles.target]) > _MOST_FLOAT64_CELLS
     # As a dropped column, the rows' numbers pass through whatever leaves rows out.
+    may_be_series = roles.time is not None and roles.horizon != 0  # its times and names need every digit
     numbers = unused_name("row", list(table))
     table[numbers] = pl.int_range(len(table[roles.target]), dtype=pl.UInt32, eager=True)
     data = infer_dataset(
-        table, replace(roles, drop=(*roles.drop, numbers)), reading, note_dropped=True, compact=is_large
+        table,
+        replace(roles, drop=(*roles.drop, numbers)),
+        reading,
+        note_dropped=True,
+        compact=is_large and not may_be_series,
     )
     positions = uncoded(table[numbers]).to_numpy()
     codes = None if fold_column is None else fold_codes(uncoded(table[fold_column]))

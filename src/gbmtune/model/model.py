@@ -14,7 +14,7 @@ import polars as pl
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import dataset_for
 from gbmtune.data.distributions import Distributions
-from gbmtune.data.future import future_rows, with_actuals
+from gbmtune.data.future import future_rows, history_of, with_actuals
 from gbmtune.data.io.write import hstack_unique, replacing
 from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.schema import Schema
@@ -93,9 +93,10 @@ class Model(FittedEstimator):
             raise InputError(f"The threshold is {threshold}, but it must be a probability, from 0 to 1.")
         return replace(self, threshold=float(threshold), scores={}, test_scores={})
 
-    def with_history(self, rows: Any) -> "Model":
+    def with_history(self, rows: Any, **read_options: Any) -> "Model":
         """A copy of a forecast that also knows these actuals, and so starts from their end. Nothing is retrained."""
-        return replace(self, schema=with_actuals(self.schema, self.target, rows, ReadState()))
+        schema = with_actuals(self.schema, self.target, rows, ReadState(ReadOptions(**read_options)))
+        return replace(self, schema=schema, nonnegative=self.nonnegative and not (history_of(schema).values < 0).any())
 
     def future_rows(self, horizon: int | None = None) -> pl.DataFrame:
         """A forecast's rows to predict: each series that has not ended, at each of so many steps after the cutoff."""

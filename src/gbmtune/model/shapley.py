@@ -40,7 +40,8 @@ def explain_members(
             columns = list({column_of[index] for index in inputs})
             values[:, columns] += by_feature[:, [feature]] * (member.weight / len(columns))
     if black_boxes := [member for member in members if member.background is not None]:
-        base += _add_sampled(black_boxes, average, column_of, matrix, values, threads)
+        first = len(schema.credited) - 1 if schema.history else None
+        base += _add_sampled(black_boxes, average, column_of, matrix, values, threads, first)
     return values, base
 
 
@@ -56,9 +57,19 @@ def permutations_for(columns: int, background_rows: int) -> int:
 
 
 def _add_sampled(
-    members: list[Member], average: Average, column_of: Array, matrix: Array, values: Array, threads: int
+    members: list[Member],
+    average: Average,
+    column_of: Array,
+    matrix: Array,
+    values: Array,
+    threads: int,
+    first: int | None,
 ) -> Array:
-    """Add these members' Shapley values to `values`, and give their base value."""
+    """Add these members' Shapley values to `values`, and give their base value.
+
+    The column `first` changes before all others. For a forecast that is the history, so that the other columns' values
+    are in the units of the row's own series.
+    """
     by_feature: dict[int, Any] = {}
     for member in members:  # they were fitted on the same rows, so their backgrounds agree
         by_feature |= dict(zip(member.inputs, np.transpose(member.background), strict=True))  # type: ignore[arg-type]
@@ -71,6 +82,9 @@ def _add_sampled(
     # The same orders serve every row, so that a row's values do not depend on its batch.
     turns = np.random.default_rng(0).permuted(np.tile(np.arange(len(columns)), (count, 1)), axis=1)
     turns, starts = np.vstack([turns, len(columns) - 1 - turns]), np.tile(background[:, :count], 2)
+    if first in columns:
+        own = turns[:, columns == first]
+        turns = np.where(turns == own, 0, turns + (turns < own))
     is_changed = turns.T[column_of, :, None] < np.arange(len(columns) + 1)  # [features, walks, steps]
 
     def raw(features: Array) -> Array:
@@ -81,9 +95,9 @@ def _add_sampled(
         return scores.reshape(outputs, *features.shape[1:])
 
     at_once = _MOST_VALUES // (max(outputs, matrix.shape[1]) * is_changed[0].size) + 1
-    for first in range(0, len(matrix), at_once):
-        rows = matrix[first : first + at_once, read].T
+    for start in range(0, len(matrix), at_once):
+        rows = matrix[start : start + at_once, read].T
         changes = np.diff(raw(np.where(is_changed[:, None], rows[:, :, None, None], starts[:, None, :, None])))
         credits = reduce(np.add, (changes[:, :, walk, turn] / len(turns) for walk, turn in enumerate(turns)))
-        values[:, columns, first : first + at_once] += credits.transpose(0, 2, 1)
+        values[:, columns, start : start + at_once] += credits.transpose(0, 2, 1)
     return (raw(starts) / len(turns)).sum(axis=1)

@@ -136,7 +136,7 @@ def fit(
         valid_raw = valid_raw - unlearned
     if anchor and valid:
         valid_raw = anchor.raw(valid_raw, valid.column, options)
-    if member.network or anchor or any(len(inputs) > 1 for inputs in member.features.inputs):
+    if member.network or anchor or data.schema.history or any(len(inputs) > 1 for inputs in member.features.inputs):
         member = replace(member, background=fold.background[:, member.inputs])
     model = Model(
         data.schema,

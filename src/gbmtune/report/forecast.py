@@ -6,6 +6,7 @@ import numpy as np
 
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.future import history_of, series_name
+from gbmtune.data.series.lags import AHEAD
 from gbmtune.errors import InputError
 from gbmtune.model.model import Model
 from gbmtune.report.chart import Axis, Chart, Shape
@@ -44,8 +45,9 @@ def forecast_charts(model: Model, naive: Model, test: Dataset, coverage: float) 
         chart.draw("line", at, actual, "ink", "what happened")
         label = "forecast" + f", with its {coverage:.0%} interval" * bool(len(bounds))
         charts.append(chart.draw("line" if len(rows) > 1 else "points", steps[rows], predicted[rows], "c0", label))
+    ahead = matrix[:, model.schema.features_of[history.name][AHEAD]].clip(max=steps - history.cutoff)
     errors = [np.abs(test.y - each) / test.scales for each in (predicted, repeated)]
-    return [*charts, _error_by_step(steps - history.cutoff, errors, history.calendar.span())]
+    return [*charts, _error_by_step(ahead.astype(np.intp), errors, history.calendar.span())]
 
 
 def _error_by_step(ahead: np.ndarray, errors: list[np.ndarray], step: str) -> Chart:

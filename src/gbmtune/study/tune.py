@@ -10,7 +10,7 @@ from numbers import Real
 from typing import Any
 
 from gbmtune.config.settings import Config
-from gbmtune.data.io.sources import is_column_name
+from gbmtune.data.io.sources import index_beside, is_column_name
 from gbmtune.data.table import with_target
 from gbmtune.engine.threads import thread_count
 from gbmtune.formatting import number
@@ -63,7 +63,8 @@ def tune(
     elif target is not None:
         given = Config.load(config, **settings)
         # Each of these may name a pandas index.
-        indexes = tuple(filter(None, (given.weight, given.group, given.time, *(given.series or ()))))
+        indexes = tuple(filter(None, (given.weight, given.group, *(given.series or ()))))
+        indexes += tuple(index_beside(data, given.time))
         data, target = with_target(data, target, given.read, indexes)
         if isinstance(test_data, tuple):
             test_data, _ = with_target(test_data[0], test_data[1], given.read, (*indexes, *data.columns), target)

@@ -11,9 +11,8 @@ import numpy as np
 
 from gbmtune.arrays import Array
 from gbmtune.config.settings import Config
-from gbmtune.data.checks import leak_warning
 from gbmtune.data.dataset import Dataset, dataset_for
-from gbmtune.data.find_series import describe_series
+from gbmtune.data.future import history_of
 from gbmtune.data.limits import check_memory
 from gbmtune.data.series.history import History, Origins
 from gbmtune.data.study_table import Parts, StudyTable
@@ -22,7 +21,7 @@ from gbmtune.tuning.policy import fold_count
 
 _SAMPLES, _MOST_COPIES = 20_000, 6  # a small table's rows are each forecast from several origins
 _HELD_OUT_ROWS, _FEWEST_CUTOFFS, _MOST_CUTOFFS = 12_000, 6, 60
-_MOST_FOLDS = 3
+_MOST_FOLDS, _FEWEST_TEST_ROWS = 3, 10
 _VALIDATED_SHARE = 0.35  # of the steps before the test
 
 
@@ -32,7 +31,8 @@ def backtest(table: StudyTable, history: History, config: Config, own_test: Any,
     folds = config.validation.folds or min(_MOST_FOLDS, fold_count(config.validation, len(data)))
     horizon, series = history.windows.horizon, history.series_of(data.matrix)
     steps = history.calendar.steps(data.column(history.time)).astype(np.int64)
-    end = history.cutoff - horizon * has_test
+    stretches = _test_stretches(history, steps) * has_test
+    end = history.cutoff - horizon * stretches
     cutoffs = _cutoffs(history, steps, end, folds)
 
     random, copies = np.random.default_rng(0), int(np.clip(_SAMPLES // len(data), 1, min(_MOST_COPIES, horizon)))
@@ -41,7 +41,7 @@ def backtest(table: StudyTable, history: History, config: Config, own_test: Any,
     origins = [
         steps - 1 - ((shares + at) / copies * np.minimum(ages, horizon)).astype(np.int64) for at in range(copies)
     ]
-    for cutoff in [*cutoffs, *[end] * has_test]:
+    for cutoff in [*cutoffs, *range(end, history.cutoff, horizon)]:
         rows.append(np.flatnonzero((steps > cutoff) & (steps <= cutoff + horizon)))
         origins.append(np.full(len(rows[-1]), cutoff))
     parts = np.repeat(np.arange(len(rows)) - copies, list(map(len, rows)))  # from 0: the position of the cutoff
@@ -69,24 +69,43 @@ def backtest(table: StudyTable, history: History, config: Config, own_test: Any,
         splits.append((train, replace(samples, schema=train.schema).take(np.flatnonzero(np.isin(parts, group)))))
     # The first fold gives a trial its model and decides its pruning, so it is the latest.
     splits = [(train, valid) for train, valid in reversed(splits) if len(train) > 1 and len(valid)]
-    test = part(end, parts == len(cutoffs)) if has_test else None
+    test = part(end, parts >= len(cutoffs)) if has_test else None
     if not splits or (test is not None and not len(test)):
         raise InputError(
             f"The series are too short to forecast {history.calendar.span(horizon)} ahead from an earlier cutoff. "
             "Give a shorter --horizon, or --horizon 0 for no forecast."
         )
-    whole, label, doubts = part(history.cutoff), history.calendar.label, list(table.warnings)
-    if own_test is not None:
-        test = dataset_for(whole.schema, data.target, own_test, table.roles.weight, read_options=config.read)
+    whole, label = part(history.cutoff), history.calendar.label
     validated = f"Validation: from {len(cutoffs)} cutoffs, {label(cutoffs[0])} to {label(cutoffs[-1])}"
-    decisions = (*table.decisions, *describe_series(schema), validated + f"; the test from {label(end)}" * has_test)
+    decisions = [validated + f"; the test from {label(end)}" * has_test]
+    if own_test is not None:
+        test = _later_rows(whole, own_test, table.roles.weight, config)
     # What was inferred is written down, so that a refit on other rows makes the same kind of forecast.
     names = tuple(schema.features[index].column for index in history.key_features)
     roles = replace(table.roles, series=names, horizon=horizon)
-    # The time or a series' name may well tell a series' level.
-    doubts = [each for each in doubts if not any(each == leak_warning(name) for name in (roles.time, *names))]
-    table = replace(table, dataset=whole, roles=roles, decisions=decisions, warnings=tuple(doubts))
+    table = replace(table, dataset=whole, roles=roles, decisions=(*table.decisions, *decisions))
     return Parts(table, part(end) if has_test else whole, test, splits)
+
+
+def _later_rows(data: Dataset, source: Any, weight: str | None, config: Config) -> Dataset:
+    """The rows of the user's test table that can be forecast. Reading it warns of the others."""
+    test, history = (
+        dataset_for(data.schema, data.target, source, weight, read_options=config.read),
+        history_of(data.schema),
+    )
+    series, steps = history.series_of(test.matrix), history.calendar.steps(test.column(history.time))
+    if not len(later := np.flatnonzero((series >= 0) & (steps > history.lasts[series]))):
+        raise InputError("No test row is of a known series and later than its last row, so none can test a forecast.")
+    return test.take(later)
+
+
+def _test_stretches(history: History, steps: Array) -> int:
+    """One horizon, unless that holds only a few rows, as tomorrow's forecast of one series does."""
+    horizon = history.windows.horizon
+    rows = int(np.count_nonzero(steps > history.cutoff - horizon))
+    return (
+        1 if rows >= _FEWEST_TEST_ROWS else max(1, min(3 * _FEWEST_TEST_ROWS // rows, history.cutoff // (6 * horizon)))
+    )
 
 
 def _cutoffs(history: History, steps: Array, end: int, folds: int) -> list[int]:

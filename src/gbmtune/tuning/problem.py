@@ -17,9 +17,9 @@ from gbmtune.config.settings import Changes, Config, Origin
 from gbmtune.data.copies import is_mostly_copies
 from gbmtune.data.cycles import without_false_cycles
 from gbmtune.data.dataset import Dataset
-from gbmtune.data.find_series import find_series, text_keys
+from gbmtune.data.find_series import better_kinds, find_series
 from gbmtune.data.limits import check_memory
-from gbmtune.data.offset import is_count_with_exposure, with_offset
+from gbmtune.data.offset import loss_for_offset, with_offset
 from gbmtune.data.own_splits import own_splits, splits_by_code
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Roles
@@ -191,7 +191,7 @@ class Problem:
     @property
     def description(self) -> str:
         folds, data = len(self.folds), self.identity["data"]
-        validation = f"in {folds} folds" if folds > 1 else f"with {len(self.held_out):,} held out to validate"
+        validation = f"in {folds} folds" if folds > 1 else f"with {self.held_out.table_rows:,} held out to validate"
         test = f", and {data['test_rows']:,} test rows" if "test_rows" in data else ""
         goal = f"{'maximising' if self.metric.maximize else 'minimising'} {self.metric.name}"
         ways = {"forward in": self.table.roles.time, "by groups of": self.table.roles.group}
@@ -216,10 +216,10 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None, suppli
     table = load_study_table(source, roles, config.read, config.fold_column, valid)
     if own_folds and (roles.horizon or roles.series):
         raise InputError("A forecast is validated from cutoffs, so it cannot take your own folds.")
-    history = None if own_folds else find_series(table.dataset, table.roles)
-    if history and (as_text := text_keys(table.dataset.schema, history)):  # the names of products are no prose
-        table = load_study_table(source, replace(table.roles, kinds={**table.roles.kinds, **as_text}), config.read)
-        history = find_series(table.dataset, table.roles)
+    table, history = (table, None) if own_folds else find_series(table)
+    if not own_folds and (kinds := better_kinds(table, history)):
+        roles = replace(table.roles, kinds={**table.roles.kinds, **kinds})
+        table, history = find_series(load_study_table(source, roles, config.read))
     if table.roles.offset:
         config, table = _with_offset(config, table, table.roles.offset)
     own_test, fraction = (
@@ -282,11 +282,11 @@ def _split(table: StudyTable, config: Config, own_test: Any, fraction: float, ow
 
 
 def _with_offset(config: Config, table: StudyTable, name: str) -> tuple[Config, StudyTable]:
-    """Counts with an exposure get the Poisson loss, unless the user has named a loss."""
+    """An exposure gets a loss with a log link, unless the user has named a loss."""
     decisions = []
-    if all(each.loss is None for each in config.extreme_options()) and is_count_with_exposure(table.dataset, name):
-        config = config.model_copy(update={"options": config.options | {"loss": "poisson"}})
-        decisions.append("Loss: poisson, as the target counts events and has an exposure")
+    if all(each.loss is None for each in config.extreme_options()) and (loss := loss_for_offset(table.dataset, name)):
+        config = config.model_copy(update={"options": config.options | {"loss": loss}})
+        decisions.append(f"Loss: {loss}, as the target is never below 0 and has an exposure")
     if len(links := {each.has_log_link for each in config.extreme_options()}) > 1:
         raise InputError("An offset multiplies under some of the searched losses and adds under others. Fix the loss.")
     data, decision = with_offset(table.dataset, name, links.pop())

@@ -85,6 +85,12 @@ def pandas_columns(frame: Any, reading: ReadState, wanted: Collection[str]) -> d
     return {name: as_values(name, values) for name, values in columns.items()}
 
 
+def index_beside(source: Any, time: str | None) -> list[str]:
+    """The named levels of a pandas index that holds the time. The others then tell its series apart."""
+    levels = [str(name) for name in source.index.names if name is not None] if is_pandas_frame(source) else []
+    return levels if time in levels else []
+
+
 def as_array(source: Any) -> np.ndarray | None:
     """The source as a 2-D array if its columns have no names, else None."""
     if isinstance(source, list | tuple) and source and not isinstance(source[0], Mapping):

@@ -8,16 +8,21 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.formatting import number
 
-Unit = Literal["second", "month", "year and month", "number"]  # the third is a number such as 202401
+Unit = Literal["second", "month", "yyyymm", "yyyyww", "yyyyq", "number"]
 
 _DAY, _WEEK = 86_400, 7 * 86_400
 _WORDS = {
     "second": {_WEEK: "week", _DAY: "day", 3600: "hour", 60: "minute", 1: "second"},
     "month": {12: "year", 3: "quarter", 1: "month"},
-    "year and month": {12: "year", 3: "quarter", 1: "month"},
+    "yyyymm": {12: "year", 3: "quarter", 1: "month"},
+    "yyyyww": {1: "week"},
+    "yyyyq": {4: "year", 1: "quarter"},
 }
+# Numbers such as 202401: what the year is multiplied by, the highest period, and the periods in a year.
+_CODES: dict[Unit, tuple[int, int, int]] = {"yyyymm": (100, 12, 12), "yyyyww": (100, 53, 52), "yyyyq": (10, 4, 4)}
 # The default horizon, by the shortest step that gets it.
-_HORIZON_SECONDS = {10 * _DAY: 26 * _WEEK, _DAY: 13 * _WEEK, 900: _WEEK, 60: _DAY, 0: 3600}
+_HORIZON_SECONDS = {_WEEK: 26 * _WEEK, _DAY: 13 * _WEEK, 900: _WEEK, 60: _DAY, 0: 3600}
+_TOLERANCE = 0.05  # of a step; it covers the hour by which local midnight moves in UTC
 _ON_GRID, _NEIGHBOURS = 0.95, 0.6  # the shares of times that lie on a regular calendar, and that follow each other
 
 
@@ -37,23 +42,22 @@ class Calendar:
         if is_date:
             gaps = np.diff(times)
             unit = "month" if np.median(gaps) >= 28 and gaps.min() >= 25 and (gaps % 7).any() else "second"
-        elif ((times // 100 >= 1900) & (times // 100 <= 2100) & np.isin(times % 100, range(1, 13))).all():
-            unit = "year and month"
+        else:
+            unit = next((name for name, (base, most, _) in _CODES.items() if are_coded(times, base, most)), unit)
         ticks = np.unique(_ticks(times, unit))
-        sizes, counts = np.unique(gaps := np.diff(ticks).round(6), return_counts=True)
-        size = float(sizes[counts.argmax()] if counts.max(initial=0) > 1 else np.median(gaps) if len(gaps) else 1)
+        size = _usual_gap(gaps := np.diff(ticks).round(6), unit)
         if unit == "second" and size < _WEEK and not (gaps % _DAY).any() and (gaps % size).any():
             size = _DAY  # some days of the week only
         day = 0.0
         if unit == "month":
-            is_last_day = _ticks(times + 1, unit) > _ticks(times, unit)
-            day = -1.0 if is_last_day.all() else float(np.median(times - _first_days(_ticks(times, unit))) // 1)
+            days = (times - _first_days(_ticks(times, unit))) // 1
+            day = -1.0 if days.min() >= 24 and np.ptp(days) else float(np.median(days) // 1)
         return cls(unit, size, float(ticks[0]), day)
 
     def is_regular(self, times: Array) -> bool:
         """Whether these distinct, rising times keep to the calendar. Nights, weekends and holidays may be left out."""
         places = (_ticks(times, self.unit) - self.start) / self.size
-        on_grid, gaps = np.abs(places - np.rint(places)) < 0.02, np.diff(np.rint(places))
+        on_grid, gaps = np.abs(places - np.rint(places)) < _TOLERANCE, np.diff(np.rint(places))
         return bool(on_grid.mean() >= _ON_GRID and np.mean((gaps >= 1) & (gaps <= 2)) >= _NEIGHBOURS)
 
     def steps(self, times: Array) -> Array:
@@ -65,8 +69,12 @@ class Calendar:
         if self.unit == "month":
             last_days = _first_days(ticks + 1) - 1
             return last_days if self.day < 0 else np.minimum(_first_days(ticks) + self.day, last_days)
-        if self.unit == "year and month":
-            return ticks // 12 * 100 + ticks % 12 + 1
+        if self.unit == "yyyyww":  # a week's Thursday gives its year
+            years = (7 * ticks).astype(np.int64).astype("datetime64[D]").astype("datetime64[Y]").astype(np.int64)
+            return (years + 1970) * 100 + (7 * ticks - _first_days(12 * years)) // 7 + 1
+        if self.unit in _CODES:
+            base, _, periods = _CODES[self.unit]
+            return ticks // periods * base + ticks % periods + 1
         return ticks / _DAY if self.unit == "second" else ticks
 
     @property
@@ -74,9 +82,15 @@ class Calendar:
         """The lengths in steps of the cycles that may repeat, the shortest first. A year of days is 52 whole weeks."""
         if self.unit == "number":
             return []
-        cycles = [12] if self.unit != "second" else [_DAY, _WEEK] if self.size < _DAY else [_WEEK, 52 * _WEEK]
-        cycles = [3600, _DAY] if self.unit == "second" and self.size < 60 else cycles
+        cycles = [self._year]
+        if self.unit == "second":
+            cycles = [3600, _DAY] if self.size < 60 else [_DAY, _WEEK] if self.size < _DAY else [_WEEK, 52 * _WEEK]
         return [round(cycle / self.size) for cycle in cycles if cycle > self.size and not cycle % self.size]
+
+    @property
+    def _year(self) -> int:
+        """In months, or in the periods of a coded number."""
+        return _CODES[self.unit][2] if self.unit in _CODES else 12
 
     @property
     def week(self) -> int:
@@ -86,7 +100,7 @@ class Calendar:
     @property
     def usual_horizon(self) -> int:
         if self.unit != "second":
-            return 12 if self.unit == "number" else max(4, round(12 / self.size))
+            return 12 if self.unit == "number" else max(4, round(min(self._year, 26) / self.size))
         return max(4, round(next(span for least, span in _HORIZON_SECONDS.items() if self.size >= least) / self.size))
 
     def span(self, steps: int = 1) -> str:
@@ -97,22 +111,54 @@ class Calendar:
         size, word = next(((s, w) for s, w in _WORDS[self.unit].items() if not length % s), (1, "second"))
         return f"{length / size:,g} {word}{'s' * (length != size)}"
 
+    def is_between_steps(self, times: Array) -> Array:
+        """Whether each time lies well away from its step's, as a day in mid-month does on a calendar of firsts."""
+        steps = np.nan_to_num(self.steps(times)).clip(-1e7, 1e7)
+        nearest = self.times(steps)
+        return np.abs(times - nearest) > np.abs(self.times(steps + 1) - nearest) / 4
+
+    @property
+    def step(self) -> str:
+        """One step in words, to follow `every`."""
+        return self.span().removeprefix("1 ")
+
     def label(self, step: float) -> str:
         """A step's time, as users write it."""
         time = float(self.times(np.array(step)))
-        if self.unit in ("number", "year and month"):
+        if self.unit not in ("second", "month"):
             return number(time, 12)
         precision: Literal["D", "m", "s"] = "D" if self.unit == "month" or not self.size % _DAY else "m"
         precision = "s" if self.unit == "second" and self.size % 60 else precision
         return str(np.datetime_as_string(np.datetime64(round(time * _DAY), "s"), precision)).replace("T", " ")
 
 
+def are_coded(times: Array, base: int, most: int) -> bool:
+    """Whether each number is a year times `base`, plus a period from 1 to `most`."""
+    return bool(((times // base >= 1900) & (times // base <= 2100) & np.isin(times % base, range(1, most + 1))).all())
+
+
+def _usual_gap(gaps: Array, unit: Unit) -> float:
+    if not len(gaps):
+        return 1.0
+    sizes, counts = np.unique(gaps, return_counts=True)
+    if not (gaps % 1).any() and counts.max() > len(gaps) / 4:
+        return float(sizes[counts.argmax()])
+    # Times that were rounded, or that a sensor took a little late.
+    median = np.quantile(gaps, 0.5, method="lower")
+    size = float(gaps[np.abs(gaps - median) <= median / 5].mean())
+    wholes = (round(size / whole) * whole for whole in (_WORDS["second"] if unit == "second" else [1]))
+    return float(next((each for each in wholes if abs(each - size) < size / 100), size))
+
+
 def _ticks(times: Array, unit: Unit) -> Array:
     if unit == "month":
         days = np.floor(np.nan_to_num(times)).astype("datetime64[D]")
         return np.where(np.isnan(times), np.nan, days.astype("datetime64[M]").astype(np.int64))
-    if unit == "year and month":
-        return times // 100 * 12 + times % 100 - 1
+    if unit == "yyyyww":  # ISO weeks, counted from that of Thursday, 1 January 1970. Week 1 holds 4 January.
+        return (_first_days(12 * (np.nan_to_num(times) // 100 - 1970)) + 6) // 7 + times % 100 - 1
+    if unit in _CODES:
+        base, _, periods = _CODES[unit]
+        return times // base * periods + times % base - 1
     return np.round(times * _DAY, 3) if unit == "second" else times
 
 

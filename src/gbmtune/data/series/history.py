@@ -17,7 +17,7 @@ from gbmtune.errors import InputError
 
 _BLOCK_ROWS = 2**15
 _HOURS_A_WEEK = 168
-MOST_REPEATS = 0.002  # of the rows
+_MOST_REPEATS = 0.05  # of the rows
 
 
 class Origins(NamedTuple):
@@ -71,20 +71,24 @@ class History:
     def extended(self, keys: Array, steps: Array, y: Array) -> "History":
         """With these values, which replace any that were known for the same steps."""
         series, old_steps, old = self.observations()
-        kept = ~np.isin(old_steps * (len(self.keys) + 1) + series, steps * (len(self.keys) + 1) + self._series(keys))
+        kept = ~np.isin(
+            old_steps * (len(self.keys) + 1) + series, steps * (len(self.keys) + 1) + self.series_of_keys(keys)
+        )
         keys = np.vstack([self.keys[series[kept]], keys])
         both = self.holding(keys, np.append(old_steps[kept], steps), np.append(old[kept], y))
         return both.until(both.cutoff)
 
-    def check_repeats(self, keys: Array, steps: Array, names: Sequence[str]) -> None:
-        """Refuse rows that share their series and step. Only clocks that go back explain a few of them."""
-        _, series = np.unique_inverse(hash_rows(keys.T, len(steps)))
-        repeats = np.count_nonzero(np.diff(np.sort(steps * (series.max() + 1) + series)) == 0)
-        if repeats > MOST_REPEATS * len(steps) + (series.max() + 1) * (self.calendar.week // _HOURS_A_WEEK):
-            raise InputError(
-                f"A series has one row for each {self.calendar.span()}, but {repeats:,} rows repeat another's "
-                f"{listed(names)}. Add up such rows, or tune with --series naming all that tells the series apart."
-            )
+    def doubts_about(self, keys: Array, steps: Array, y: Array, names: Sequence[str]) -> list[str]:
+        """Warn of a few rows that disagree on the value for their series and step, and refuse many."""
+        cells = [*keys.T, steps]
+        repeats = _distinct_rows([*cells, y]) - _distinct_rows(cells)
+        said = f"A series has one row every {self.calendar.step}, but {repeats:,} rows repeat another's {listed(names)}"
+        if repeats > _MOST_REPEATS * len(steps):
+            raise InputError(f"{said}. Add up such rows, or tune with --series naming all that tells the series apart.")
+        # When clocks go back, an hour comes twice.
+        by_clocks = len(steps) / (50 * _HOURS_A_WEEK) + _distinct_rows([*keys.T, 0 * steps])
+        is_explained = repeats <= by_clocks * (self.calendar.week // _HOURS_A_WEEK)
+        return [] if is_explained else [f"{said}. The history holds their mean."]
 
     @cached_property
     def lasts(self) -> Array:
@@ -102,9 +106,9 @@ class History:
 
     def series_of(self, matrix: Array) -> Array:
         """Each encoded row's position among the keys, or -1 for a new series."""
-        return self._series(matrix[:, self.key_features])
+        return self.series_of_keys(matrix[:, self.key_features])
 
-    def _series(self, keys: Array) -> Array:
+    def series_of_keys(self, keys: Array) -> Array:
         hashes = hash_rows(keys.T, len(keys))
         places = self._hashes.searchsorted(hashes).clip(max=len(self.keys) - 1)
         return np.where(self._hashes[places] == hashes, places, -1)
@@ -118,6 +122,8 @@ class History:
         if origins is None:
             series, steps = self.series_of(matrix), self.calendar.steps(matrix[:, self.time])
             remarks["have no time, and get the forecast for the next step"] = np.isnan(steps)
+            between = f"lie between the model's steps, and get the forecast for a whole {self.calendar.step}"
+            remarks[between] = self.calendar.is_between_steps(matrix[:, self.time])
             remarks["are of a series with no history, and get the forecast of a typical one"] = is_new = series < 0
             series[is_new] = self._stand_ins(matrix[is_new][:, self.key_features])
             steps = np.nan_to_num(steps, nan=self.cutoff + 1).clip(-(2**40), 2**40).astype(np.int64)
@@ -190,3 +196,7 @@ class History:
         ):
             raise ValueError("the history does not fit the columns")
         return history
+
+
+def _distinct_rows(columns: list[Array]) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(hash_rows(columns, len(columns[0]))))))
