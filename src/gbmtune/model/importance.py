@@ -9,6 +9,7 @@ import polars as pl
 
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset, dataset_for
+from gbmtune.data.series.lags import AHEAD, LEVEL, SCALE
 from gbmtune.engine.binning import Edges
 from gbmtune.engine.explain import changes_of_sums
 from gbmtune.engine.threads import thread_count
@@ -129,6 +130,8 @@ def column_importance(
         return metric.score(model.outcome(model.average(raws, weights), data.y, data.weights, data.scales))
 
     columns = {name: frozenset(features) for name, features in model.schema.features_of.items()}
+    if history := model.schema.history:  # another series' size would dwarf all else, so a row keeps its own
+        columns[history.name] -= {model.schema.features_of[history.name][at] for at in (AHEAD, LEVEL, SCALE)}
     unshuffled, groups = score([shuffler.raw() for shuffler in shufflers]), list(columns.values())
     shuffled = np.full((len(groups), repeats), unshuffled)
     read = {index for shuffler in shufflers for index in shuffler.readers}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gbmtune.data.series.lags import LEVEL
 from gbmtune.engine.losses import Tweedie
 from gbmtune.model.model import Model
 from gbmtune.report.chart import Axis, Chart, Heat, brief, class_name
@@ -49,6 +50,7 @@ def _swarm(model: Model, name: str, matrix: np.ndarray, effects: np.ndarray, axi
     crowding = np.bincount(slots)[slots]
     heights = np.random.default_rng(0).uniform(-1, 1, len(effects)) * np.sqrt(crowding / crowding.max())
     at, feature = next((at, each) for at, each in enumerate(model.schema.features) if each.column == name)
+    at += LEVEL * (name not in model.schema.names)  # a history is coloured by its level
     values, shades = matrix[:, at], np.full(len(effects), -1)
     is_text = any(column.name == name for column in model.schema.scored)
     if not (feature.levels or is_text) and (known := ~np.isnan(values)).any():
