@@ -41,7 +41,7 @@ from gbmtune.tuning.supplied import Supplied
 from gbmtune.tuning.trial import Objective
 
 _TEST_FRACTION = 0.2
-_WIDE, _LEADING_COLUMNS = 1000, 128
+_WIDE, _LEADING_COLUMNS = 1000, (10, 256)
 _MOST_CHARACTERS = 120
 _NOT_IN_A_NAME = re.compile(r"[^\w.-]+")  # a name must survive `models:/NAME@best`, a search filter and a shell
 
@@ -126,7 +126,8 @@ class Problem:
         # What is derived from a pilot model's leading columns assumes that few of them matter. Other trials see all.
         trusts_pilot = options.network_share or options.pair_features or options.grid_features or options.cross_features
         if self.width > _WIDE and trusts_pilot and "leading_columns" not in changes | self.config.options:
-            options = replace(options, leading_columns=options.leading_columns or _LEADING_COLUMNS)
+            usual = int(np.clip(2 * options.max_leaves, *_LEADING_COLUMNS))  # so the search tries few and many
+            options = replace(options, leading_columns=options.leading_columns or usual)
         if options.loss == "huber" and options.huber_delta is None:
             return replace(options, huber_delta=self.objective.metric_options["huber_delta"])
         return options
