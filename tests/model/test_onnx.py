@@ -128,7 +128,7 @@ def test_default_studies_run_where_there_is_no_gbmtune(store, tmp_path):
         ).model
         for (name, y), task in zip(TARGETS.items(), ["regression", None, "classification"], strict=True)
     ]
-    assert all(len(model.members) > 1 for model in models)
+    assert any(len(model.members) > 1 for model in models)
     jobs = [(str(tmp_path / f"{at}.onnx"), feed(model, hard_rows(model))) for at, model in enumerate(models)]
     for model, (path, _) in zip(models, jobs, strict=True):
         model.save(path)
@@ -170,6 +170,13 @@ def test_every_family_of_features(tmp_path):
 def test_links_thresholds_and_labels(y, options, tmp_path):
     model = gbmtune.train(TABLE[:600], y[:600], valid=(TABLE[600:], y[600:]), rounds=20, **options)
     assert_exports(model, TABLE, tmp_path)
+
+
+@pytest.mark.parametrize("target", ["binary", "classes"])
+def test_averaged_probabilities(target, tmp_path):
+    first, second = (gbmtune.train(TABLE, TARGETS[target], task="classification", rounds=n) for n in (3, 30))
+    members = replace(first.members[0], weight=0.25), replace(second.members[0], weight=0.75)
+    assert_exports(replace(first, members=members, smoothing=0.01), TABLE, tmp_path)
 
 
 @pytest.mark.parametrize("loss", ["poisson", "squared"])

@@ -65,9 +65,8 @@ def _dense(layer: Array, inputs: Tensor) -> Tensor:
     """The even units are added to the bias, and the odd ones to 0."""
     count = layer.shape[-1]
     pairs = inputs.reshape(WIDTH // 2, 2, 1, count, -1)
-    first = constant(np.array([layer[0], 0 * layer[0]])[..., None]).then(
-        "Expand", pairs[0:1].then("Shape", dtype=int, start=1)
-    )
+    shape = pairs[0:1].then("Shape", dtype=np.int64, start=1)
+    first = constant(np.array([layer[0], np.zeros_like(layer[0])])[..., None]).then("Expand", shape)
     weights = constant(layer[1:].reshape(WIDTH // 2, 2, WIDTH, count, 1))
     sums = fold(lambda sums, weight, unit: sums + weight * unit, first, weights, pairs)
     return (sums[0:1] + sums[1:2]).reshape(WIDTH, count, -1)
