@@ -114,13 +114,15 @@ def train_catboost(case: Case, setup: Setup) -> Predict:
     return lambda X: predict(X, thread_count=setup.threads)
 
 
-def timed(work: Callable[[], Any], budget: float = 0.3, least_runs: int = 1) -> tuple[float, Any]:
-    """The least wall time of `work`, repeated while `budget` seconds last, and its result."""
+def timed(
+    work: Callable[[], Any], budget: float = 0.3, least_runs: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Any]:
+    """The least time of `work`, repeated while `budget` seconds last, and its result."""
     times: list[float] = []
     while sum(times) < budget or len(times) < least_runs:
-        began = time.perf_counter()
+        began = clock()
         result = work()
-        times.append(time.perf_counter() - began)
+        times.append(clock() - began)
     time.sleep(0.02)  # OpenMP's threads spin for a while, which must not be charged to whoever runs next
     return min(times), result
 

@@ -13,9 +13,9 @@ from hypothesis.extra.numpy import arrays
 from numba import njit
 
 import gbmtune
-from gbmtune.engine.binning import bin_data, join_bins, learn_edges
+from gbmtune.engine.binning import Edges, bin_data, join_bins, learn_edges
 from gbmtune.engine.explain import shapley_values
-from gbmtune.engine.kernels import simd, vectormath
+from gbmtune.engine.kernels import layout, simd, vectormath
 from tests import oracles
 
 
@@ -72,13 +72,35 @@ def noisy_model(rows=300, columns=4, **options):
     return X, gbmtune.train(X, y, **options).members[0].forest
 
 
-@pytest.mark.parametrize("depth", [1, 5, 14])
-def test_replay_and_walk_agree_with_a_plain_walk(depth):
+@pytest.mark.parametrize("depth", [1, 3, 5, 8, 14])
+@pytest.mark.parametrize("splits_per_table", [0, 10**6])
+def test_replay_and_walk_agree_with_a_plain_walk(depth, splits_per_table, monkeypatch):
+    monkeypatch.setattr(layout, "_SPLITS_PER_TABLE", splits_per_table)
     X, forest = noisy_model(3000, rounds=3, tree_depth=depth, min_samples=1)
     trees, replayed = oracles.trees_of(forest), forest.raw(X)[0]
-    for at, row in enumerate(X[:40]):
+    for at, row in list(enumerate(X))[::-97]:
         total = sum(float(tree["value"][oracles.leaf_of(tree, oracles.bins_of(forest, row))]) for tree in trees)
         assert total * forest.step + forest.start[0] == replayed[at] == forest.raw(row[None])[0, 0]
+
+
+def test_a_walk_gives_each_of_many_trees_to_its_own_class():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    model = gbmtune.train(X, np.arange(60) % 7, task="classification", rounds=160, min_samples=8, thinning=1)
+    forest = model.members[0].forest
+    assert np.diff(forest.starts).min() == 1 < forest.most_leaves  # some trees have no split
+    np.testing.assert_array_equal(forest.raw(X[:9]), forest.raw(X)[:, :9])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_bins_count_the_edges_below_a_value(dtype, order):
+    counts, random = np.array([0, 1, 15, 16, 47, 63, 64, 65, 200, 254]), np.random.default_rng(0)
+    edges = np.where(np.arange(256) < counts[:, None], np.arange(256.0), np.inf)
+    matrix = np.array(
+        random.choice([np.nan, np.inf, -np.inf, *np.arange(-1, 256, 0.5)], (2003, 10)), dtype, order=order
+    )
+    expected = [np.where(np.isnan(x), 0, 1 + own.searchsorted(x)) for x, own in zip(matrix.T, edges, strict=True)]
+    np.testing.assert_array_equal(Edges.of(np.arange(10), edges).apply(matrix)[:, :2003], expected)
 
 
 @pytest.mark.parametrize("depth", [1, 3, 7])
@@ -120,6 +142,24 @@ def test_lane_moves():
     assert out[0].tolist() == x.reshape(8, 2)[:, ::-1].ravel().tolist()
     assert out[1].tolist() == (x % 256).tolist()
     assert out[2].tolist() == np.where(x >= 3, np.arange(16), -1).tolist()
+
+
+def test_scattered_loads_and_lane_counts():
+    @njit
+    def run(x, places, out):
+        vector = simd.load(x, 0, 8)
+        low, high = simd.halves(vector)
+        simd.store(out[0], 0, simd.gather(x, places, 3, 8))
+        simd.store(out[1], 0, simd.load_strided(x, 2, 5, 8))
+        simd.store(out[2], 0, simd.join(high, low))
+        simd.store(out[3], 0, simd.pick(vector, simd.load(places, 0, 8) & 7))
+        simd.store(out[4], 0, simd.count_bits(vector) + simd.integer_zeros(simd.convert(vector, np.float32)))
+        simd.store(out[5], 0, simd.convert(simd.convert(vector, np.float32) * -0.25, out))
+
+    random, out = np.random.default_rng(0), np.empty((6, 8), np.int32)
+    run(x := random.integers(0, 999, 256, np.int32), places := random.integers(0, 256, 11, np.uint8), out)
+    expected = [x[places[3:]], x[2:42:5], np.roll(x[:8], 4), x[places[:8] & 7], np.bitwise_count(x[:8]), -(x[:8] // 4)]
+    np.testing.assert_array_equal(out, expected)
 
 
 def python(code, **environment):

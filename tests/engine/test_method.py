@@ -12,6 +12,7 @@ from gbmtune.engine import binning, boosting
 from gbmtune.engine.binning import bin_data, list_sparse_bins
 from gbmtune.engine.kernels.layout import Costs
 from gbmtune.engine.kernels.sampling import draw_rows
+from gbmtune.engine.losses import Loss
 from tests import oracles
 
 
@@ -238,3 +239,12 @@ def test_sparse_features_give_the_trees_of_plain_ones(changes, dense, threads, m
         binning, "list_sparse_bins", lambda columns, rows, defaults, _: list_sparse_bins(columns, rows, defaults[:0], 1)
     )
     assert gbmtune.train(X, y, **options).to_bytes() == sparse
+
+
+def test_a_callback_can_end_a_fit_and_keep_its_trees(monkeypatch):
+    monkeypatch.setattr("gbmtune.engine.threads._SLICE_WORK", 1.0)
+    X, y = sine(0)
+    given = bin_data(X, None), boosting.Labels(y), None, Loss(), REFERENCE, np.zeros(2)
+    ended, whole = boosting.fit_forest(*given, callback=lambda rounds: rounds >= 5), boosting.fit_forest(*given)
+    assert ended.history.train == whole.history.train[:6]
+    assert ended.forest.trees == 6
