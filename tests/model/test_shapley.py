@@ -60,3 +60,11 @@ def test_of_two_classes_the_positive_one_is_explained_and_named(positive):
     written = predictions(model, model.schema.encode(rows), explain=True)
     assert written["shap_a"].to_list() == model.explain(rows)["a"].to_list()
     assert set(written["explained_class"]) == {positive}
+
+
+def test_a_row_that_is_explained_in_parts_gets_the_same_values(monkeypatch):
+    X = np.random.default_rng(0).random((300, 6))
+    model = gbmtune.train(X, X[:, 0] * X[:, 1] + X.sum(axis=1), rounds=20, pair_features=4)
+    whole = model.explain(X[:3])
+    monkeypatch.setattr("gbmtune.model.shapley._MOST_VALUES", 100)
+    assert model.members[0].background is not None and model.explain(X[:3]).equals(whole)

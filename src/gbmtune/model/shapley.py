@@ -85,7 +85,8 @@ def _add_sampled(
     if first in columns:
         own = turns[:, columns == first]
         turns = np.where(turns == own, 0, turns + (turns < own))
-    is_changed = turns.T[column_of, :, None] < np.arange(len(columns) + 1)  # [features, walks, steps]
+    turn_of, steps = turns.T[column_of], len(columns) + 1  # for each feature and walk; of a walk
+    states, most_rows = len(turns) * steps, _MOST_VALUES // max(outputs, matrix.shape[1]) + 1
 
     def raw(features: Array) -> Array:
         """The raw scores [outputs, ...] of the values [features that are read, ...]."""
@@ -94,10 +95,16 @@ def _add_sampled(
         scores = predictor.raw(rows.T, average, threads)
         return scores.reshape(outputs, *features.shape[1:])
 
-    at_once = _MOST_VALUES // (max(outputs, matrix.shape[1]) * is_changed[0].size) + 1
+    def states_of(rows: Array, state: int) -> Array:
+        """[features that are read, rows, states]: the walks' steps, one walk after the other, from `state` on."""
+        walk, step = np.divmod(np.arange(state, min(states, state + most_rows)), steps)
+        return np.where((turn_of[:, walk] < step)[:, None], rows[:, :, None], starts[:, None, walk])
+
+    at_once = max(1, most_rows // states)  # on a wide table, even one row's states are predicted in parts
     for start in range(0, len(matrix), at_once):
         rows = matrix[start : start + at_once, read].T
-        changes = np.diff(raw(np.where(is_changed[:, None], rows[:, :, None, None], starts[:, None, :, None])))
+        scores = np.concatenate([raw(states_of(rows, state)) for state in range(0, states, most_rows)], axis=2)
+        changes = np.diff(scores.reshape(outputs, -1, len(turns), steps))
         credits = reduce(np.add, (changes[:, :, walk, turn] / len(turns) for walk, turn in enumerate(turns)))
         values[:, columns, start : start + at_once] += credits.transpose(0, 2, 1)
     return (raw(starts) / len(turns)).sum(axis=1)
