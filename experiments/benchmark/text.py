@@ -128,9 +128,9 @@ def more_reviews(table: pl.DataFrame, entry: Entry, rows: int) -> pl.DataFrame:
     second = random.integers(y.searchsorted(y[first]), y.searchsorted(y[first], "right"))
     halves = []
     for name in entry["text"]:
-        ours, theirs = (table[name].gather(each).str.split(" ") for each in (first, second))
-        joined = ours.list.head((ours.list.len() + 1) // 2).list.concat(theirs.list.tail(theirs.list.len() // 2))
-        halves.append(joined.list.join(" ").alias(name))
+        words = [(text or "").split() for text in table[name]]
+        starts, ends = [each[: len(each) // 2] for each in words], [each[len(each) // 2 :] for each in words]
+        halves.append(pl.Series(name, [" ".join(starts[a] + ends[b]) for a, b in zip(first, second, strict=True)]))
     return table[first].with_columns(halves)
 
 
