@@ -143,7 +143,9 @@ def main(data: Path, seed: int = 1, cache: Path | None = None, tables: str = "",
     if scaling:
         entry, (train, test) = entries["clothing_reviews"], split_table(data, "clothing_reviews", seed)
         for rows in (20_000, 200_000):
-            print(f"{rows:,} reviews: {measure(study, more_reviews(train, entry, rows), test, entry)}", flush=True)
+            table, began = more_reviews(train, entry, rows), time.process_time()
+            study(table, test, entry)  # its loss means nothing, since rows that share a half share a class
+            print(f"{rows:,} reviews: {time.process_time() - began:.0f} s", flush=True)
         return
     print("| Table |", " | ".join(OURS | PEERS), "|\n" + "|---" * (1 + len(OURS | PEERS)) + "|")
     for name, entry in entries.items():

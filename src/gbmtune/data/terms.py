@@ -71,7 +71,9 @@ class Scorer:
         scorer = cls(**stored)
         keys, weights, order = scorer.keys, scorer.weights, scorer.order
         if weights is None:
-            fits = order is not None and order.dtype.kind == "i" and sorted(order) == [*range(len(keys))][:outputs]
+            places = [*range(len(keys))][:outputs]
+            fits = order is not None and order.dtype.kind == "i" and np.array_equal(np.sort(order), places)
+            fits = fits and len(keys) <= outputs
         else:
             fits = weights.dtype == np.float32 and weights.shape == (len(keys), outputs)
         if not (fits and keys.dtype == np.int32 and keys.ndim == 1 and (keys[1:] > keys[:-1]).all()):

@@ -115,6 +115,8 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
     own = [name for name in bars.names if name in model.schema.names]  # the history of a forecast is no column
     leading = [name for name, value in zip(bars.names, bars.values, strict=True) if value > 0]
     predictions, explanations = affordable_rows(model)
+    if not (can_explain := explanations >= 2):
+        left_out.append("the SHAP summary, which would take too long with so many columns")
     explanations //= 3 if problem.config.time_budget else 1  # to fit in `_PART_SECONDS`
     explained = matrix[sample_rows(len(matrix), int(np.clip(explanations, 16, 600)))]
     held_out = part("the errors", lambda: _held_out(search, final, threads))
@@ -128,7 +130,7 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
         held_out=held_out,
         forecast=part("the forecast", lambda: _forecast(final, problem.test)) if final.naive else None,
         errors=held_out and part("the errors", lambda: analyse_errors(held_out.outcome, model.target)),
-        shapley=part("the SHAP summary", lambda: shapley_summary(model, explained, threads)),
+        shapley=part("the SHAP summary", lambda: shapley_summary(model, explained, threads)) if can_explain else None,
         terms=part("the terms that matter", lambda: telling_terms(model, problem.table.sample, leading)),
         dependence=part(
             "partial dependence",

@@ -126,9 +126,10 @@ class LevelCodes:
         self._exact = {level: float(code) for code, level in enumerate(levels)}
 
     def of(self, values: Values) -> np.ndarray:
-        if not isinstance(values, Coded) and len(values) <= 20:  # coding them would cost more than it saves
+        if not isinstance(values, Coded) and len(values) <= 1000:  # coding them would cost more than it saves
             texts = (values if isinstance(values.dtype, pl.Enum) else as_text(values)).to_list()
-            return np.array([self.of_one(text) for text in texts], dtype=np.float64)
+            code_of = {text: self.of_one(text) for text in set(texts)}
+            return np.fromiter(map(code_of.__getitem__, texts), np.float64, len(texts))
         coded = as_coded(values)
         if len(coded) < len(coded.texts):
             return np.array([np.nan if code < 0 else self.of_one(coded.texts[code]) for code in coded.codes.tolist()])
