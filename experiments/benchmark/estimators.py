@@ -14,8 +14,8 @@ from experiments.benchmark.cases import Case, generated
 from experiments.benchmark.libraries import L2, MIN_SAMPLES, RATE, geometric_mean, timed
 
 ROUNDS, TEST_ROWS = 150, 30_000
-# Rows, columns, classes, and the options that differ from the defaults.
-LEVEL_WISE = [
+Cases = list[tuple[int, int, int, dict[str, Any]]]  # rows, columns, classes and options
+LEVEL_WISE: Cases = [
     (3_000, 11, 0, {"tree_depth": 4}),
     (4_000, 60, 2, {"tree_depth": 7, "row_sample": 1.0}),
     (12_000, 17, 10, {"tree_depth": 5}),
@@ -27,7 +27,7 @@ LEVEL_WISE = [
     (600_000, 14, 0, {"tree_depth": 5}),
     (600_000, 11, 2, {"tree_depth": 7}),
 ]
-BEST_FIRST = [  # as the default study grows them
+BEST_FIRST: Cases = [  # as the default study grows them
     (5_000, 90, 0, {"max_leaves": 10, "column_sample": 0.3, "random_thresholds": True}),
     (8_000, 45, 5, {"max_leaves": 40, "column_sample": 0.25, "random_thresholds": True}),
     (20_000, 110, 2, {"max_leaves": 120, "column_sample": 0.45, "random_thresholds": True}),
@@ -70,7 +70,7 @@ def _estimators(classes: int, options: gbmtune.GBMOptions) -> Iterator[Any]:
 
 def _race(case: Case, options: gbmtune.GBMOptions) -> tuple[float, float, float]:
     """How many times as fast as the faster peer we fit and predict, and our test loss over the better peer's."""
-    results = []
+    results: list[tuple[float, float, float]] = []
     for estimator in _estimators(case.classes, options):
         fit = partial(estimator.fit, case.X, case.y)
         if not results:

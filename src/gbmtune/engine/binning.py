@@ -9,7 +9,7 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels import layout
 from gbmtune.engine.kernels.bins import fill_bins, fill_panels, find_edges
-from gbmtune.engine.kernels.layout import BINS, GROUP, PANEL, TILE, Sparse, aligned, flatten, whole_tiles
+from gbmtune.engine.kernels.layout import BINS, GROUP, TILE, Sparse, aligned, flatten, whole_tiles
 from gbmtune.engine.kernels.sparse import list_nondefault
 from gbmtune.engine.threads import over_ranges
 
@@ -98,7 +98,7 @@ class BinnedData:
 
     def by_row(self, threads: int) -> tuple[Array, Sparse]:
         """The training bins in the forms that histograms are built from. Only a running fit holds this second copy."""
-        width = next(width for width in (GROUP, 2 * GROUP, PANEL) if width >= min(PANEL, len(self.train)))
+        width = layout.panel_width(len(self.train))
         panels = aligned((-(-len(self.train) // width), self.rows + _SPARE_ROWS, width), np.uint8)
         chunk = whole_tiles(4 * _CHUNK_VALUES // len(self.train) + 1)
         over_ranges(partial(fill_panels, self.train, panels), self.rows, chunk, threads)

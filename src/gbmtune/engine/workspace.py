@@ -75,6 +75,8 @@ def make_workspace(
         ) from None
     quantile_rows = size if settings.loss == layout.QUANTILE else 0
     panels, sparse = data.by_row(workers)
+    # A small node's panel has room for all its drawn features, or else is filled several times.
+    needed = layout.PANEL if settings.random_thresholds else max(settings.drawn_features, min(16, settings.features))
     return Workspace(
         panels=panels,
         sparse=sparse,
@@ -92,10 +94,10 @@ def make_workspace(
         small_rows=np.empty((workers, settings.few_rows), np.uint32),
         small_cells=np.empty((workers, 2 * settings.few_rows), np.int32),
         small_terms=np.empty((workers, 2 * settings.few_rows), sums),
-        small_panels=aligned((workers, settings.few_rows + layout.BINS, layout.PANEL), np.uint8),
+        small_panels=aligned((workers, settings.few_rows + layout.BINS, layout.panel_width(needed)), np.uint8),
         small_candidates=np.zeros((workers, 3, layout.PANEL), np.int32),
         small_bins=aligned((workers, layout.GROUP), np.int64),
-        ranks=aligned((workers, layout.BINS, layout.PANEL), np.uint8),
+        ranks=aligned((workers, layout.BINS, layout.panel_width(needed)), np.uint8),
         in_order=np.arange(settings.few_rows, dtype=np.uint32),
         tree=np.zeros((workers, settings.max_leaves), layout.LEAF),
         residuals=np.empty(quantile_rows),

@@ -7,11 +7,12 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.engine.kernels import simd
 from gbmtune.engine.kernels.jit import inline, inner, kernel
-from gbmtune.engine.kernels.layout import BINS, GROUP, STEP, TILE
+from gbmtune.engine.kernels.layout import BINS, GROUP, TILE
 from gbmtune.engine.kernels.simd import convert, count_true, interleave, load, prefetch, reinterpret, store, where
 
 _VALUE_BINS = BINS - 1
 _ENOUGH_RUNS = 2048
+_LANES = 32
 _FEW_BLOCKS = 4  # with fewer blocks of sixteen edges, comparing with all of them beats a search
 _ROWS_AT_ONCE = 128  # of a row-major matrix, which is then read from memory only once
 
@@ -111,15 +112,15 @@ def bin_of(value: float, edges: Array, start: int) -> int:
 @inline
 def _fill_column(values: Array, step: int, edges: Array, bins: Array) -> None:
     """bins[row] = bin_of(values[row * step]), comparing a vector of rows with one edge at a time."""
-    whole = len(bins) - len(bins) % STEP
+    whole = len(bins) - len(bins) % _LANES
     blocks = np.int64(count_true(load(edges, BINS, 16) < np.inf))
     searches = blocks >= _FEW_BLOCKS
     if searches:
         compared = edges[BINS : BINS + blocks]
     else:
         compared = edges[: 16 * blocks + np.int64(count_true(load(edges, 16 * blocks, 16) < np.inf))]
-    for row in range(0, whole, STEP):
-        vector = load(values, row, STEP) if step == 1 else simd.load_strided(values, row * step, step, STEP)
+    for row in range(0, whole, _LANES):
+        vector = load(values, row, _LANES) if step == 1 else simd.load_strided(values, row * step, step, _LANES)
         below = simd.integer_zeros(vector)
         for edge in compared:
             below = below + where(vector > edge, 1, simd.integer_zeros(vector))

@@ -65,6 +65,7 @@ def unpack(tally: Any, gradient: Any, rules: Rules) -> tuple[Any, Any, Any]:
 
 @inline
 def _power_of_two(size: float) -> Any:
+    """The largest that is not above `size`."""
     return np.int64(np.float64(size).view(np.int64) & -(2**52)).view(np.float64)
 
 

@@ -33,9 +33,8 @@ def _add_row(histogram: Any, panel: Any, at: Any, features: Any, cell: Any) -> A
             switch.add_case(count.type(feature + 1), block)
             builder.position_at_end(block)
             bin_ = builder.load(address_of(context, builder, panel, bins, builder.add(at, index(feature)), 1))
-            place = builder.add(
-                builder.mul(builder.zext(bin_, index), index(BIN_SIZE)), index(cell_index.py_func(feature, 0))
-            )
+            lowest = index(cell_index.py_func(feature, 0))
+            place = builder.add(builder.mul(builder.zext(bin_, index), index(BIN_SIZE)), lowest)
             address = builder.bitcast(address_of(context, builder, histogram, sums, place, 2), value.type.as_pointer())
             builder.store(builder.add(builder.load(address, align=1), value), address, align=1)
             builder.branch(blocks[feature])
@@ -56,7 +55,7 @@ def accumulate(
         prefetch(panel, ahead * width)
         prefetch(cells, ahead * np.uint64(2))
         cell = reinterpret(row_cell(cells, row, histogram, count_bits), np.int64)
-        _add_row(histogram, panel, row * width + np.uint64(first), features, (cell ^ flip) - flip)
+        _add_row(histogram, panel, row * width + np.uint64(first), features, (cell ^ flip) - flip)  # or -cell
 
 
 @inline

@@ -42,9 +42,8 @@ class _InnerLibrary(JITCodeLibrary):
     def _finalize_final_module(self) -> None:
         # The only symbol that numba itself looks up is that of the function's environment.
         whole: Any = self._final_module
-        self._final_module = parse_assembly(
-            "\n".join(str(each) for each in whole.global_variables if "NumbaEnv" in each.name)
-        )
+        symbols = (str(each) for each in whole.global_variables if "NumbaEnv" in each.name)
+        self._final_module = parse_assembly("\n".join(symbols))
         super()._finalize_final_module()
         self._final_module = whole
 
@@ -65,12 +64,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inner(function: Callable[..., Any], inlined: bool = False) -> Any:
     """Compile a function that only kernels call. It is cached as a part of them."""
-    flags: dict[str, Any] = _FLAGS | {
-        "no_cpython_wrapper": True,
-        "forceinline": inlined,
-        "pipeline_class": _InnerCompiler,
-    }
-    dispatcher: Any = njit(**flags)(function)
+    flags: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True, "forceinline": inlined}
+    dispatcher: Any = njit(**flags, pipeline_class=_InnerCompiler)(function)
     template = dispatcher.get_call_template  # left alone, numba compiles anew for each constant argument
     dispatcher.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)
     return dispatcher

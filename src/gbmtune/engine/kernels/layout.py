@@ -177,10 +177,10 @@ class Workspace(NamedTuple):
     small_rows: Array  # uint32 [workers, few_rows]: all rows of a node that keeps no histogram
     small_cells: Array  # as cells, [workers, 2 * few_rows]: the cell of each row in `small_rows`
     small_terms: Array  # as histograms, likewise: for random thresholds, each one's Hessian and gradient instead
-    small_panels: Array  # uint8 [workers, few_rows + slack, PANEL]: their bins of some of the drawn features
+    small_panels: Array  # uint8 [workers, few_rows + slack, up to PANEL]: their bins of some of the drawn features
     small_candidates: Array  # int32 [workers, 3, PANEL]: those features
     small_bins: Array  # int64 [workers, GROUP]: the bins in use in each group of them
-    ranks: Array  # uint8 [workers, BINS, PANEL]: `small_panels`, with ranks in place of bins
+    ranks: Array  # uint8 [workers, BINS, as wide]: `small_panels`, with ranks in place of bins
     in_order: Array  # uint32 [few_rows]: 0, 1, 2, ...
     tree: Array  # LEAF [workers, max_leaves]
     residuals: Array  # float64 [rows] for quantile leaves, otherwise empty
@@ -200,6 +200,10 @@ def make_replay(leaves: int, features: int, splits: int) -> Replay:
     tables = aligned((features if splits > _SPLITS_PER_TABLE * features else 0, TABLE_MASKS, MASK), np.uint8)
     members, ids = aligned((leaves + 8, MASK), np.uint8), aligned((3 * TILE,), np.uint8)
     return Replay(members, ids, aligned((max(leaves, TILE),), np.float32), tables)
+
+
+def panel_width(features: int) -> int:
+    return next(width for width in (GROUP, 2 * GROUP, PANEL) if width >= min(PANEL, features))
 
 
 def whole_tiles(rows: int) -> int:

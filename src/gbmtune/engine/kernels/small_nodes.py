@@ -27,18 +27,20 @@ _PIECE = 16  # one instruction picks any of so many bytes
 def _copy_drawn(
     panels: Array, rows: Array, candidates: Array, start: int, stop: int, panel: Array, chosen: Array, order: Array
 ) -> tuple[int, int]:
-    """Copy the next drawn features from `start` on, until `panel` is full. Returns how many, and where to go on."""
-    width, size, count = panels.shape[2], panels.shape[1] * panels.shape[2], 0
+    """Copy the next drawn features from `start` on, up to PANEL of them. Returns how many, and where to go on.
+
+    `chosen` gets their candidates, and `order` is scratch.
+    """
+    width, size, room, count = panels.shape[2], panels.shape[1] * panels.shape[2], panel.shape[1], 0
     chosen[MIN_LEFT] = NEVER
     while start < stop and count < PANEL:
-        piece, before, target = start & -_PIECE, count, min(count, PANEL - _PIECE)
+        piece, before, target = start & -_PIECE, count, min(count, max(0, room - _PIECE))
         end = min(stop, piece + _PIECE)
-        drawn = np.int64(simd.bits_of(load(candidates, piece, _PIECE) < NEVER)) & (1 << end - piece) - (
-            1 << start - piece
-        )
+        in_range = (1 << end - piece) - (1 << start - piece)
+        drawn = np.int64(simd.bits_of(load(candidates, piece, _PIECE) < NEVER)) & in_range
         while drawn and count < PANEL:
             place = simd.lowest_bit(np.uint64(drawn))
-            order[0, count - target] = place
+            order.flat[count - target] = place
             for field in range(3):
                 chosen[field, count] = candidates[field, piece + place]
             count, drawn = count + 1, drawn & drawn - 1
@@ -50,23 +52,23 @@ def _copy_drawn(
             simd.prefetch(panels, at + size)
             # LLVM makes one instruction of `pick` only if its places are loaded here, and not before the loop.
             picked = simd.pick(load(panels, at, _PIECE), load(order, 0, _PIECE) & _PIECE - 1)
-            store(panel, k * PANEL + target, where(is_new, picked, load(panel, k * PANEL + target, _PIECE)))
+            store(panel, k * room + target, where(is_new, picked, load(panel, k * room + target, _PIECE)))
     return count, start
 
 
 @inline
 def _rank_bins(bins: Array, rows: int, features: int, ranks: Array) -> None:
     """For the first features, a row's rank is 1 + how many rows have a lower bin, or 0 for a missing value."""
-    size = rows * PANEL
+    width, size = bins.shape[1], rows * bins.shape[1]
     # With a second copy after the first, a load shifted by whole rows pairs each lane with every other row's bin.
     for at in range(0, size, PANEL):
         store(bins, size + at, load(bins, at, PANEL))
     for at in range(0, size, _RANK_LANES):
         current = load(bins, at, _RANK_LANES)
         rank = where(current > 0, 1, filled(current, 0))
-        for other in range(at + PANEL, at + size, PANEL):
+        for other in range(at + width, at + size, width):
             rank = where(load(bins, other, _RANK_LANES) < current, rank + 1, rank)
-        store(ranks, at, where((lane_numbers(rank) & PANEL - 1) < features, rank, current))
+        store(ranks, at, where((lane_numbers(rank) & width - 1) < features, rank, current))
 
 
 @inline
@@ -108,16 +110,15 @@ def search_small_node(
             for group in range((features + GROUP - 1) // GROUP):
                 sizes[group] = _most_bins(group_bins, chosen, group * GROUP, min(features, (group + 1) * GROUP))
                 if ranked == group and sizes[group] > BINS_PER_RANK * count:
-                    ranked, sizes[group] = ranked + 1, count + 2 & -2
+                    ranked, sizes[group] = ranked + 1, count + 2 & -2  # an even number, as in group_bins
                 clear(scratch, group, sizes[group])
             if ranked:
                 _rank_bins(panel, count, ranked * GROUP, space.ranks[worker])
             bins_by_row = space.ranks[worker] if ranked else panel
             accumulate(scratch, bins_by_row, 0, features, space.in_order[:count], cells, rules.count_bits, False)
             for at in range(0, features, GROUP):
-                try_all_thresholds(
-                    scratch[at // GROUP * GROUP_SIZE :], sizes[at // GROUP], node, rules, chosen, at, split
-                )
+                histogram = scratch[at // GROUP * GROUP_SIZE :]
+                try_all_thresholds(histogram, sizes[at // GROUP], node, rules, chosen, at, split)
 
     if split.score > 0.0:  # the threshold is still unknown, or a rank: find the bin that has as many rows to its left
         counts, column = scratch[:BINS], columns[split.feature]

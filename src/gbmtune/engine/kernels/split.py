@@ -102,13 +102,14 @@ def try_all_thresholds(
             tally, gradient = unzip(join(lower, sums))
             count, hessian, gradient = unpack(tally, gradient, rules)
             excess, product = _score_terms(hessian, gradient, node_hessian, mean, rules.l2)
-            enough_rows = (count >= fewest_left) & (count <= most_left)
-            # Dividing doubles is slow enough that it pays to ask first whether any lane could win.
-            if not is_wide(tally) or bits_of(enough_rows & (excess * excess > product * to_beat)):
+            # Most thresholds are far from the best so far, and this test needs neither a division nor the rules.
+            if bits_of(excess * excess > product * to_beat):
+                enough_rows = (count >= fewest_left) & (count <= most_left)
                 score = _score(excess, product, hessian, enough_rows, signs, node_hessian, rules)
                 better = score > best
                 best, best_place = where(better, score, best), where(better, place, best_place)
-                to_beat = filled(best, max(split.score, largest(best)) * _NEARLY)
+                if is_wide(tally):  # dividing doubles is slow enough to repay raising the bar at once
+                    to_beat = filled(best, max(split.score, largest(best)) * _NEARLY)
         member = _keep_best(split, candidates, at, missing_right, best, best_place + (simd.lane_numbers(zero) >> 3))
         if member >= 0:
             for place in range(split.threshold + 1):
