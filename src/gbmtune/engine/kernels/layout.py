@@ -165,9 +165,8 @@ class Workspace(NamedTuple):
     cells: Array  # int32 [padded rows * 2]: each row's cell, or the floats that make it (see cells.py)
     rows: Array  # uint32 [2, padded rows + slack]: each node's row numbers; a node uses rows[depth % 2]
     spans: Array  # int64 [workers, nodes, 2]: where in `rows` a worker's part of a node starts and stops
-    histograms: (
-        Array  # int32 (narrow) or int64 (wide) [workers + slots, groups * GROUP_SIZE]; first, each one's scratch
-    )
+    # int32 (narrow) or int64 (wide) [workers + slots, groups * GROUP_SIZE]; the first ones are the workers' scratch.
+    histograms: Array
     splits: Array  # SPLIT [workers, nodes]
     nodes: Array  # NODE [workers, nodes]: each worker has an identical copy of the tree
     lists: Array  # int64 [workers, 2, nodes]: the nodes that can be split, and the free histogram slots
