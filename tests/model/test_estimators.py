@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import sparse
 from sklearn import datasets
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -133,3 +134,10 @@ def test_subclasses_keep_their_own_keywords_and_ours():
     labelled = clone(Labelled("mine", rounds=3).set_params(l2=2.0)).fit(X, X[:, 0] > 50)
     assert (labelled.note, labelled.model_.options.rounds, labelled.model_.options.l2) == ("mine", 3, 2)
     assert "rounds=3" in repr(labelled)
+
+
+def test_selection_keeps_the_informative_columns_of_a_wide_sparse_matrix():
+    X = sparse.random_array((600, 3000), density=0.03, rng=0, format="csr")
+    y = X[:, 2900:].sum(axis=1) > 1.5
+    kept = SelectFromModel(GBMClassifier(rounds=30), max_features=200).fit(X, y).get_support()
+    assert kept[2900:].sum() > 40

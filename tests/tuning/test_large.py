@@ -109,7 +109,9 @@ def test_leading_columns_hides_the_others_and_wide_studies_use_it():
     assert gbmtune.train(X, y, leading_columns=2, rounds=20).members[0].forest.edges.sources.max() == 1
     assert gbmtune.train(X, y, leading_columns=2, rounds=20).members[0].features.plain == (3, 700)
     study = problem(pl.DataFrame(X).with_columns(price=y), folds=1)
-    assert [study.options(changes, "start").leading_columns for changes in ({}, {"pair_features": 5, "max_leaves": 20})] == [None, 40]
+    assert [
+        study.options(changes, "start").leading_columns for changes in ({}, {"pair_features": 5, "max_leaves": 20})
+    ] == [None, 40]
 
 
 def test_a_fit_that_the_budget_cuts_short_gets_a_higher_rate_that_reproduces_it():

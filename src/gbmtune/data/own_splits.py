@@ -7,7 +7,9 @@ import polars as pl
 
 from gbmtune.arrays import Array
 from gbmtune.data.dataset import Dataset
+from gbmtune.data.names import listed
 from gbmtune.data.parse.text import as_text
+from gbmtune.data.roles import Roles
 from gbmtune.data.splits import MOST_FOLDS, Split
 from gbmtune.errors import InputError
 
@@ -31,9 +33,12 @@ def own_splits(folds: Any, data: Dataset, positions: Array, given_rows: int) -> 
     try:
         if is_splitter:
             y = data.y.astype(np.intp) if data.target.labels else data.y
-            folds = folds.split(np.arange(len(data))[:, None], y, data.groups)
+            in_time = data.order is not None and not sees_all
+            rows = np.argsort(data.order, kind="stable") if in_time else np.arange(len(data))  # type: ignore[arg-type]
+            parts = folds.split(rows[:, None], y[rows], None if data.groups is None else data.groups[rows])
+            folds = ((rows[train], rows[valid]) for train, valid in parts) if in_time else parts
         pairs = [(np.asarray(train), np.asarray(valid)) for train, valid in folds]
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         hint = " Name their column with group=." * ("'groups'" in str(error))
         raise InputError(f"folds must be a number, a splitter or (train, validation) indexes: {error}{hint}") from error
     count, kept = (given_rows, positions) if sees_all else (len(data), np.arange(len(data)))
@@ -48,6 +53,23 @@ def own_splits(folds: Any, data: Dataset, positions: Array, given_rows: int) -> 
         return np.flatnonzero(mask[kept])
 
     return _checked([(among_kept(train), among_kept(valid)) for train, valid in pairs])
+
+
+def check_roles(splits: list[Split], data: Dataset, roles: Roles) -> list[str]:
+    """Refuse folds that break what the time or the groups promise, and warn of classes that a fold cannot learn."""
+    warnings = []
+    for number, (train, valid) in enumerate(splits):
+        if data.order is not None and data.order[train].max() > data.order[valid].min():
+            raise InputError(f"Fold {number} trains on rows later in {roles.time!r} than it validates on.")
+        if roles.group and data.groups is not None and np.isin(data.groups[valid], data.groups[train]).any():
+            raise InputError(f"Fold {number} has a group of {roles.group!r} on both sides.")
+        if data.target.labels and len(unseen := np.setdiff1d(data.y[valid], data.y[train])):
+            names = listed([data.target.labels[int(index)] for index in unseen])
+            said = f"Fold {number} validates on {names}, which none of its training rows has"
+            if len(splits) == 1 and np.isin(data.y[valid], unseen).mean() > 0.5:
+                raise InputError(f"{said}. Spell the classes alike, and shuffle a table that is sorted by class.")
+            warnings.append(f"{said}.")
+    return warnings
 
 
 def _checked(splits: list[Split]) -> list[Split]:

@@ -18,7 +18,7 @@ from gbmtune.data.io.sources import index_beside
 from gbmtune.data.kinds.category import Category
 from gbmtune.data.names import find_columns, unused_name
 from gbmtune.data.own_splits import fold_codes
-from gbmtune.data.parse.coded import Values, as_frame, uncoded
+from gbmtune.data.parse.coded import Coded, Values, as_frame, uncoded
 from gbmtune.data.parse.text import as_text
 from gbmtune.data.read_options import ReadOptions, ReadState
 from gbmtune.data.roles import Roles
@@ -67,6 +67,9 @@ def load_study_table(
         roles = match_roles(replace(roles, drop=tuple(dict.fromkeys([*roles.drop, fold_column]))), table)
     given_rows = len(table[roles.target])
     if valid is not None:
+        # Joining would make numbers of the categories whose levels are digits.
+        coded = [n for n, v in table.items() if n != roles.target and isinstance(v, Coded) and not v.ordered]
+        roles = replace(roles, kinds={**dict.fromkeys(coded, "category"), **roles.kinds})
         _append(table, _like(valid, reading, roles), roles)
     is_large = len(table) * len(table[roles.target]) > _MOST_FLOAT64_CELLS
     # As a dropped column, the rows' numbers pass through whatever leaves rows out.
@@ -94,6 +97,12 @@ def load_study_table(
     if data.groups is None and (groups := copy_groups(data)) is not None:
         data, copies = replace(data, groups=groups), len(data) - len(np.unique(first_copies(data, groups)))
         decisions += (f"Copies of other rows: {copies:,} of {len(data):,}, never on both sides of the test split",)
+        if codes is not None and valid is not None:
+            is_copy = (codes == 0) & (first_copies(data, groups) < np.count_nonzero(codes < 0))
+            if is_copy[codes == 0].all():
+                raise InputError("Every validation row is a copy of a training row. Give other rows.")
+            codes[is_copy] = -1
+            decisions += (f"Copies of training rows: {is_copy.sum():,} validation rows, which validate nothing",)
     warnings = (*reading.notes, *study_warnings(data, roles))
     return StudyTable(
         data, roles, sample, decisions, warnings, _fingerprint(table, roles, data), given_rows, positions, codes
@@ -113,6 +122,11 @@ def _append(table: dict[str, Values], more: pl.DataFrame, roles: Roles) -> None:
     found = dict(zip(needed, find_columns(needed, more.columns, "needed in the validation table"), strict=True))
     for name, values in table.items():
         parts = [uncoded(values), more[found[name]] if name in found else pl.repeat(None, more.height, eager=True)]
+        if (
+            isinstance(first := parts[0].dtype, pl.Enum)
+            and as_text(parts[1]).drop_nulls().is_in(first.categories.implode()).all()
+        ):
+            parts[1] = as_text(parts[1]).cast(first)
         kinds = {part.dtype for part in parts if part.count()}
         if len(kinds) > 1 and not all(kind.is_numeric() for kind in kinds):
             parts = [as_text(part) for part in parts]

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from gbmtune.arrays import Array
+from gbmtune.data.io.sparse import key_of
 from gbmtune.data.names import positional_names
 from gbmtune.data.schema import Schema
 from gbmtune.data.target import Target
@@ -54,9 +55,20 @@ class FittedEstimator(ABC):
         return self.importances_of(self._input_names)
 
     def importances_of(self, names: Iterable[str]) -> Array:
-        """These columns' shares of their gain. Of wide sparse rows, only those that the model names have any."""
+        """These columns' shares of their gain."""
+        names = list(names)
         shares = np.array([self.gain_shares.get(name, 0.0) for name in names])
+        pooled = sum(self.gain_shares[column.name] for column in self.schema.scored if column.kind == "sparse")
+        for slots, scorer in zip(self.schema.slots, self.schema.scorers, strict=True) if pooled else ():
+            # Wide sparse columns reach the trees as one linear score, whose gain they share by their weights in it.
+            if scorer.weights is not None and self._is_sparse(slots.features[0]) and len(scorer.keys):
+                sizes = dict(zip(scorer.keys.tolist(), np.abs(scorer.weights).sum(axis=1).tolist(), strict=True))
+                weights = np.array([sizes.get(key_of(name), 0.0) for name in names])
+                shares = shares + pooled * weights / (weights.sum() or 1)
         return shares / (shares.sum() or 1)
+
+    def _is_sparse(self, feature: int) -> bool:
+        return any(c.kind == "sparse" and c.name == self.schema.features[feature].column for c in self.schema.scored)
 
     @property
     def _input_names(self) -> list[str]:

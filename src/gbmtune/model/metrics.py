@@ -149,7 +149,7 @@ class Metric:
 
     def anchored(self, ideal: Outcome) -> "Metric":
         """A scorer with its perfect score on these rows. That of a sum, such as a profit, depends on them."""
-        with suppress(ArithmeticError), np.errstate(all="ignore"):
+        with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
             if math.isfinite(perfect := self.score(ideal)):
                 return replace(self, perfect=perfect)
         return replace(self, perfect=0.0)

@@ -30,7 +30,7 @@ from gbmtune.model.intervals import Intervals
 from gbmtune.model.member import Member
 from gbmtune.model.metrics import Outcome, predicted_classes, usual_scores
 from gbmtune.model.predictor import Predictor
-from gbmtune.model.scorers import stored_metric
+from gbmtune.model.scorers import chosen_metric, stored_metric
 from gbmtune.model.shapley import columns_of_features, explain_members
 from gbmtune.options import GBMOptions
 
@@ -170,17 +170,31 @@ class Model(FittedEstimator):
         return self._sign * values + 0.0, self._sign * base  # adding 0 keeps an unused column from showing -0.0
 
     def evaluate(
-        self, rows: Any, y: Any = None, *, weight: Any = None, threads: int | None = None, **read_options: Any
+        self,
+        rows: Any,
+        y: Any = None,
+        *,
+        weight: Any = None,
+        metric: Any = None,
+        threads: int | None = None,
+        **read_options: Any,
     ) -> Evaluation:
         """The scores on newly labelled rows, beside the test scores, and the columns that have drifted.
 
         The rows hold the target column, unless `y` gives its values. `weight` names a column, or holds the values.
+        `metric` is one more to give, such as the user's own scorer, which no model holds.
         """
         name, weights = (weight, None) if isinstance(weight, str) else (None, weight)
         data = dataset_for(self.schema, self.target, rows, name, y, weights, ReadOptions(**read_options))
         self.scoring_loss.check(data.y, training=False)
         outcome = self.outcome(self.raw_scores(data.matrix, threads), data.y, data.weights, data.scales)
-        scores = usual_scores(outcome, stored_metric(self.metric, self.scoring_loss, data))
+        try:
+            chosen = stored_metric(self.metric, self.scoring_loss, data)
+        except InputError:  # a scorer may have no score for these rows
+            chosen = chosen_metric(None, self.scoring_loss, data)
+        scores = usual_scores(outcome, chosen if metric is None else chosen_metric(metric, self.scoring_loss, data))
+        if self.target.labels and not np.ptp(data.y):  # one class has no ranking
+            scores = {name: score for name, score in scores.items() if name not in ("auc", "average_precision")}
         drift = drifted_columns(self.distributions, data, self.gain_shares) if self.distributions else None
         return Evaluation(len(data), scores, self.test_scores, self.scores, drift)
 

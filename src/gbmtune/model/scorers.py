@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,9 +22,16 @@ from gbmtune.model.metrics import METRICS, Metric, Outcome, metric_for, spelled
 _PROBE_ROWS = 2000
 
 
+class _Rows:
+    """What a scorer gets for X. Row numbers would invite looking up the wrong rows of the user's table."""
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise TypeError("a scorer's X holds no values, and can only be passed to predict or predict_proba")
+
+
 @dataclass
 class _Predictions:
-    """Stands for a fitted estimator. The rows that a scorer passes to it are positions in the outcome."""
+    """Stands for a fitted estimator, whose predictions are the outcome's."""
 
     outcome: Outcome
     labels: Array | None  # in the order of the outcome's classes
@@ -39,22 +46,22 @@ class _Predictions:
     def classes_(self) -> Array | None:
         return None if self.labels is None else np.sort(self.labels)
 
-    def predict(self, rows: Array) -> Array:
+    def predict(self, _: _Rows) -> Array:
         if self.labels is None:
-            return self.outcome.predicted[rows]
+            return self.outcome.predicted.copy()
         self.has_labelled = True
-        return self.labels[self.outcome.decisions[rows]]
+        return self.labels[self.outcome.decisions]
 
-    def predict_proba(self, rows: Array) -> Array:
+    def predict_proba(self, _: _Rows) -> Array:
         if self.labels is None:
             raise ValueError("the target is a number, so there are no probabilities")
-        return self.outcome.predicted[rows][:, self.labels.argsort()]
+        return self.outcome.predicted[:, self.labels.argsort()]
 
     def scored_by(self, scorer: Callable[..., float]) -> float:
         outcome = self.outcome
         y = outcome.y if self.labels is None else self.labels[outcome.y.astype(np.intp)]
         weights = {} if outcome.weights is None else {"sample_weight": outcome.weights}
-        return float(scorer(self, np.arange(len(y)), y, **weights))
+        return float(scorer(self, _Rows(), y, **weights))
 
 
 @dataclass(frozen=True)
@@ -78,11 +85,14 @@ def chosen_metric(given: Any, loss: Loss, data: Dataset) -> Metric:
         return metric_for(given, loss, is_forecast)
     if not isinstance(given, str):
         return _as_metric(given, scorer_name(given), data.target.classes, loss, data)
-    from sklearn.metrics import get_scorer
+    from sklearn.metrics import get_scorer, log_loss, make_scorer
 
     # The named scorers take 1 for the positive one of two classes.
     codes = np.arange(len(data.target.labels))[:: -1 if data.target.positive == 0 else 1]
-    return _as_metric(get_scorer(given), given, codes if len(codes) else None, loss, data)
+    scorer = get_scorer(given)
+    if given == "neg_log_loss" and len(codes):  # it must know the classes that some rows lack
+        scorer = make_scorer(log_loss, response_method="predict_proba", greater_is_better=False, labels=np.sort(codes))
+    return _as_metric(scorer, given, codes if len(codes) else None, loss, data)
 
 
 def stored_metric(name: str, loss: Loss, data: Dataset) -> Metric:
@@ -128,19 +138,40 @@ def _as_metric(scorer: Any, name: str, labels: Array | None, loss: Loss, data: D
             f"The metric {name} takes two arguments, but a scorer takes (estimator, X, y). "
             "Wrap it in sklearn.metrics.make_scorer, which also says whether higher is better."
         )
+    ideal, what = _ideal_sample(data, loss), f"this {data.target.task}" + ", with weights" * (data.weights is not None)
+    metric = Metric(name, True, _Score(scorer, labels))
+    scores = [f"{_probed(metric, _blurred(ideal, skill), what):.9g}" for skill in (0.9, 0.5, 0.1)]
+    (probe := _Predictions(_blurred(ideal, 0.9), labels)).scored_by(scorer)
+    # A scorer's keywords are in its repr. Addresses are too, and differ from run to run.
+    traits = " ".join([name, re.sub(r"0x[0-9a-fA-F]+", "", repr(scorer)), *scores])
+    digest = hashlib.sha256(traits.encode()).hexdigest()[:16]
+    return replace(metric, thresholded=probe.has_labelled, digest=digest).anchored(ideal)
+
+
+def check_scorable(metric: Metric, loss: Loss, data: Dataset, what: str) -> None:
+    """Refuse rows for which a scorer has no score, as `roc_auc` has none for one class. `what` names them."""
+    if metric.is_scorer:
+        _probed(metric, _blurred(_ideal_sample(data, loss), 0.9), what)
+
+
+def _ideal_sample(data: Dataset, loss: Loss) -> Outcome:
     every_class = np.unique(data.y, return_index=True)[1] if data.target.labels else np.arange(0)
-    rows = data.take(np.union1d(sample_rows(len(data), _PROBE_ROWS), every_class))
-    ideal = Outcome.ideal(rows, loss)
-    shuffled = ideal.predicted[sample_rows(len(rows), len(rows))]
-    share = np.linspace(0.1, 0.9, len(rows))
-    probe = _Predictions(replace(ideal, predicted=(share * ideal.predicted.T + (1 - share) * shuffled.T).T), labels)
+    return Outcome.ideal(data.take(np.union1d(sample_rows(len(data), _PROBE_ROWS), every_class)), loss)
+
+
+def _blurred(ideal: Outcome, skill: float) -> Outcome:
+    """Made-up predictions: up to this share of the truth, and the rest from another row and from the mean."""
+    truth, count = ideal.predicted, len(ideal.y)
+    share, noise = skill * np.linspace(0.1, 1, count), 0.9 * truth[sample_rows(count, count)] + 0.1 * truth.mean(axis=0)
+    return replace(ideal, predicted=(share * truth.T + (1 - share) * noise.T).T)
+
+
+def _probed(metric: Metric, outcome: Outcome, what: str) -> float:
     try:
-        score = probe.scored_by(scorer)
-        metric = Metric(name, True, _Score(scorer, labels), thresholded=probe.has_labelled).anchored(ideal)
+        score = metric.score(outcome)
     except Exception as error:
-        weights = ", with weights" * (rows.weights is not None)
         cause = f"{type(error).__name__}: {error}".splitlines()[0][:300]
-        raise InputError(f"The metric {name} cannot score this {data.target.task}{weights}: {cause}") from error
+        raise InputError(f"The metric {metric.name} cannot score {what}: {cause}") from error
     if not math.isfinite(score):
-        raise InputError(f"The metric {name} gives {score} for this {data.target.task}, but must give a number.")
-    return replace(metric, digest=hashlib.sha256(f"{name} {score:.9g} {metric.perfect:.9g}".encode()).hexdigest()[:16])
+        raise InputError(f"The metric {metric.name} gives {score} for {what}, but must give a number.")
+    return score

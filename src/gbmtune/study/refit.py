@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from gbmtune.data.read_options import ReadOptions
 from gbmtune.engine.threads import thread_count
 from gbmtune.errors import GbmtuneError, InputError
 from gbmtune.features.fold import Fold
@@ -11,7 +12,7 @@ from gbmtune.model.model import Model
 from gbmtune.model.scorers import is_known
 from gbmtune.study.console import Console
 from gbmtune.study.recorder import Recorder
-from gbmtune.study.tune import path_or_rows, prepare_problem, start_workers, take_objects
+from gbmtune.study.tune import joined, path_or_rows, prepare_problem, start_workers, take_objects
 from gbmtune.tracking.load import load_recipe
 from gbmtune.tracking.store import Store
 from gbmtune.tracking.tags import REFITTED
@@ -41,6 +42,9 @@ def refit(
     if data is None and stored["from_memory"]:
         raise InputError(f"The study {study!r} was tuned on a table in memory, so pass the data to refit it on.")
     path, rows = path_or_rows(data)
+    rows = (
+        joined(rows, ReadOptions(**read_options), (), stored["config"]["target"]) if isinstance(rows, tuple) else rows
+    )
     supplied = take_objects(settings := {"metric": metric, "folds": folds})
     config, weights = refit_config(stored, study=study, data=path, threads=threads, **settings, **read_options)
     if metric is None and not is_known(name := str(config.metric)):

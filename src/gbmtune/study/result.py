@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from gbmtune.config.settings import Config
+from gbmtune.data.series.lags import AHEAD
 from gbmtune.formatting import markdown, number, printable
 from gbmtune.model.metrics import METRICS, Outcome
 from gbmtune.model.model import Model
@@ -230,7 +231,9 @@ def _out_of_fold(problem: Problem, model: Model, outcome: Outcome) -> pl.DataFra
         columns = [pl.Series(model.target.labels).gather(outcome.decisions), *outcome.predicted.T]
     folds = np.arange(len(problem.folds)).repeat([len(fold.valid or ()) for fold in problem.folds])
     places = {"row": problem.table.positions[row_indexes(problem.held_out)].astype(np.int64), "fold": folds}
-    return pl.DataFrame(places | dict(zip(prediction_names(model), columns, strict=True))).sort("row", "fold")
+    if history := model.schema.history:  # a row is forecast from each cutoff within a horizon of it
+        places["ahead"] = problem.held_out.column(model.schema.features_of[history.name][AHEAD]).astype(np.int64)
+    return pl.DataFrame(places | dict(zip(prediction_names(model), columns, strict=True))).sort(*places)
 
 
 def _threshold_effect(problem: Problem, outcome: Outcome) -> str:
@@ -278,7 +281,7 @@ def verdict_in_words(verdict: Verdict | None, cause: str = "Tuning") -> str:
         if naive.gain_high < 0:
             return "The forecast is no better than naive: the naive one is clearly better on the test rows."
         return "The forecast is no better than naive, as far as the test can show: the difference may be luck."
-    if not naive and verdict.baselines[CONSTANT].gain_low == -math.inf:
+    if not naive and not verdict.baselines[CONSTANT].gain_low > -math.inf:  # a score may also be NaN
         return "The test rows can show no skill and no gain: they are one row, one group, or all of one target value."
     if not naive and verdict.baselines[CONSTANT].gain_low <= 0:
         return "The model shows no skill: it is not clearly better than a constant. There is no gain from tuning."

@@ -11,8 +11,10 @@ from typing import Any
 
 from gbmtune.config.settings import Config
 from gbmtune.data.io.sources import index_beside, is_column_name
+from gbmtune.data.read_options import ReadOptions
 from gbmtune.data.table import with_target
 from gbmtune.engine.threads import thread_count
+from gbmtune.errors import InputError
 from gbmtune.formatting import number
 from gbmtune.interrupts import interruptibly
 from gbmtune.model.scorers import imported_scorer, scorer_name
@@ -66,16 +68,25 @@ def tune(
         indexes = tuple(filter(None, (given.weight, given.group, *(given.series or ()))))
         indexes += tuple(index_beside(data, given.time))
         data, target = with_target(data, target, given.read, indexes)
-        if isinstance(test_data, tuple):
-            test_data, _ = with_target(test_data[0], test_data[1], given.read, (*indexes, *data.columns), target)
-        if isinstance(valid_data, tuple):
-            valid_data, _ = with_target(valid_data[0], valid_data[1], given.read, (*indexes, *data.columns), target)
+        test_data, valid_data = (
+            joined(each, given.read, (*indexes, *data.columns), target) for each in (test_data, valid_data)
+        )
     (path, rows), (test_path, test_rows) = path_or_rows(data), path_or_rows(test_data)
     valid_path, valid_rows = path_or_rows(valid_data)
     loaded = Config.load(config, data=path, test_data=test_path, valid_data=valid_path, target=target, **settings)
     return run_study(
         loaded, Console(quiet), started, scheduler, rows, test_rows, replace(supplied, valid_data=valid_rows)
     )
+
+
+def joined(table: Any, read: ReadOptions, wanted: tuple[str, ...], target: str) -> Any:
+    """A pair of rows and targets as one table, also where it is alone in a list, as LightGBM takes it."""
+    pair = table[0] if isinstance(table, list) and len(table) == 1 and isinstance(table[0], tuple) else table
+    if not isinstance(pair, tuple):
+        return table
+    if len(pair) != 2:
+        raise InputError("Give a pair of rows and targets. Weights go in a column of the rows, named by weight=.")
+    return with_target(pair[0], pair[1], read, wanted, target)[0]
 
 
 def take_objects(settings: dict[str, Any], **others: Any) -> Supplied:

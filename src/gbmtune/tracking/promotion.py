@@ -121,7 +121,10 @@ def _changes(new: _Entry, old: _Entry) -> list[str]:
         return new.run.data.params.get(param, "None") != old.run.data.params.get(param, "None")
 
     changes += [words for role, words in _ROLES.items() if differs(f"columns.{role}")]
-    if any(differs(f"columns.{key}") for key in ("target", "task")) or _question(new.model) != _question(old.model):
+    changes += ["the folds"] * differs("validation.own_folds")
+    if any(differs(f"columns.{key}") for key in ("target", "task", "positive")) or _question(new.model) != _question(
+        old.model
+    ):
         changes.append("what is predicted")
     if new.rows != old.rows:
         changes.append(f"{new.rows:,} rows, not {old.rows:,}")

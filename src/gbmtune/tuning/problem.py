@@ -20,7 +20,7 @@ from gbmtune.data.dataset import Dataset
 from gbmtune.data.find_series import better_kinds, find_series
 from gbmtune.data.limits import check_memory
 from gbmtune.data.offset import loss_for_offset, with_offset
-from gbmtune.data.own_splits import own_splits, splits_by_code
+from gbmtune.data.own_splits import check_roles, own_splits, splits_by_code
 from gbmtune.data.read_options import ReadState
 from gbmtune.data.roles import Roles
 from gbmtune.data.splits import Split, encoded_rows, holdout, make_folds
@@ -31,6 +31,7 @@ from gbmtune.engine.threads import thread_count
 from gbmtune.errors import InputError
 from gbmtune.features.fold import Fold
 from gbmtune.model.metrics import Metric
+from gbmtune.model.scorers import check_scorable
 from gbmtune.model.training import check_options, resolve_options, task_for
 from gbmtune.options import GBMOptions
 from gbmtune.tuning.backtest import backtest
@@ -208,6 +209,8 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None, suppli
     own_folds = sum(each is not None for each in (supplied.folds, config.fold_column, valid))
     if own_folds > 1:
         raise InputError("Set the folds in one way only: by folds, fold_column or valid_data.")
+    if valid is not None and config.validation.test_fraction:
+        raise InputError("A test share would take rows from the validation table. Give --test-data in its place.")
     if supplied.metric is None and ":" in (config.metric or ""):
         raise InputError(f"A config never imports code, so pass --metric {config.metric} (metric= in Python) too.")
     source, stem, target = _source(config, rows)
@@ -249,6 +252,10 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None, suppli
     if test:  # a test target that the loss cannot score must not wait until the search is over
         resolve_options(first, data)[1].check(test.y, training=False)
     scoring, loss = resolve_options(first, data)
+    for number, fold in enumerate(folds):
+        check_scorable(metric, loss, fold.valid or fold.train, f"the validation rows of fold {number}")
+    if test:
+        check_scorable(metric, loss, test, "the test rows")
     loss.check(data.y, training=True)  # the rows outside a sample too
     if config.metric is None and (scoring.huber_delta or 0) > 1e150:  # Huber's loss would be too large for a float
         metric = check_options(folds[0], first, "mae")
@@ -270,6 +277,7 @@ def _split(table: StudyTable, config: Config, own_test: Any, fraction: float, ow
     elif fraction:
         data, test = map(data.take, holdout(data, roles, fraction, config.seed))
     splits = _own_splits(table, data, own_folds)
+    table = replace(table, warnings=(*table.warnings, *check_roles(splits, data, roles)))
     if roles.group is None and not is_mostly_copies(data.groups):
         data, table = replace(data, groups=None), replace(table, dataset=replace(table.dataset, groups=None))
     splits = splits or make_folds(
