@@ -71,8 +71,7 @@ class Scorer:
         scorer = cls(**stored)
         keys, weights, order = scorer.keys, scorer.weights, scorer.order
         if weights is None:
-            places = [*range(len(keys))][:outputs]
-            fits = order is not None and order.dtype.kind == "i" and np.array_equal(np.sort(order), places)
+            fits = order is not None and order.dtype.kind == "i" and np.array_equal(np.sort(order), range(len(keys)))
             fits = fits and len(keys) <= outputs
         else:
             fits = weights.dtype == np.float32 and weights.shape == (len(keys), outputs)

@@ -76,8 +76,8 @@ def matrix_table(source: Any, wanted: Collection[str]) -> pl.DataFrame:
 
 def telling_columns(matrix: "csr_array", y: Array, classes: int) -> tuple[str, ...]:
     """The names of the columns that say most about these targets."""
-    known = np.flatnonzero(~np.isnan(y))
-    signals = y[known, None] == np.arange(min(classes, 20)) if classes else y[known].argsort().argsort()[:, None]
+    y = y[known := np.flatnonzero(~np.isnan(y))]
+    signals = y[:, None] == np.arange(min(classes, 20)) if classes else np.sort(y).searchsorted(y)[:, None]
     used, columns = np.unique((rows := matrix[known]).indices, return_inverse=True)
     compact = sparse_rows(_finite(rows.data), columns, rows.indptr, len(used))
     strengths = association(compact, (signals - signals.mean(axis=0)).astype(np.float32))
@@ -111,9 +111,8 @@ def _dense(matrix: "csr_array", places: Array) -> Array:
     """[columns, rows]. Unlike SciPy's indexing, this takes no memory for each column of the matrix."""
     dense = np.zeros((len(places), matrix.shape[0]), matrix.dtype if matrix.dtype == np.float32 else np.float64)
     found = np.flatnonzero(np.isin(matrix.indices, places))
-    dense[places.searchsorted(matrix.indices[found]), matrix.indptr.searchsorted(found, "right") - 1] = matrix.data[
-        found
-    ]
+    rows = matrix.indptr.searchsorted(found, "right") - 1
+    dense[places.searchsorted(matrix.indices[found]), rows] = matrix.data[found]
     return dense
 
 
