@@ -56,7 +56,7 @@ def test_a_wide_row_is_predicted_alike_however_it_comes(model):
     for rows in (new[:2], new[:2].tocoo(), new[:2].toarray(), new[:2].astype(np.int8)):
         assert np.array_equal(loaded.predict_raw(rows), together[:2])
     assert np.isfinite(model.predict_raw(new * np.inf)).all()
-    with pytest.raises(InputError, match="200,000 sparse columns"):
+    with pytest.raises(InputError, match="199,999 columns, but the model takes 200,000"):
         model.predict(new[:, :-1])
 
 
@@ -68,6 +68,9 @@ def test_a_sparse_target_in_a_frame_is_no_input():
     chances = model.predict_proba(new := frame[700:])[:, 1]
     assert abs(roc_auc_score(np.asarray(new["y"]), chances) - 0.5) < 0.12
     assert np.array_equal(chances, model.predict_proba(new[new.columns[::-1]].drop(columns="y"))[:, 1])
+    assert np.array_equal(chances, model.predict_proba(new.assign(more=new[5]))[:, 1])
+    with pytest.raises(InputError, match="sparse columns are absent"):
+        model.predict(new.iloc[:, 300:])
 
 
 def test_a_study_scores_a_wide_matrix_as_new_rows_do(store):

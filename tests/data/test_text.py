@@ -55,6 +55,8 @@ PAIRS = [f"{a} {b}" for a in WORDS for b in WORDS]
     [
         (reviews()["review"], "text"),
         (reviews(30)["review"], "text"),
+        (["none"] * 200 + reviews(30)["review"].to_list(), "text+category"),
+        (PAIRS + PAIRS[:9], "category"),
         (PAIRS * 3, "text+category"),
         (PAIRS[:40] * 5, "category"),
         ([pair.title() for pair in PAIRS], "ignore"),
@@ -180,13 +182,15 @@ def test_a_damaged_scorer_is_refused(model, damage):
         gbmtune.Model.from_bytes(pack(stored))
 
 
-@pytest.mark.parametrize("split", ["rows", "group", "time"])
+@pytest.mark.parametrize("split", ["rows", "group", "time", "group time"])
 def test_no_score_knows_a_target_that_its_row_may_not(split):
     """Each author has a word and a target of their own, which only their other rows could tell."""
     random, author = np.random.default_rng(0), np.repeat(np.arange(400), 1 if split == "rows" else 3)
     texts = [f"{text} by{who} by{who}" for text, who in zip(reviews(len(author))["review"], author, strict=True)]
     table = pl.DataFrame({"note": texts, "author": author, "y": random.normal(size=400)[author]})
-    data = make_dataset(table, Roles("y", **({} if split == "rows" else {split: "author"})))
+    table = table.with_columns(day=author + random.integers(200, size=len(author)) * (split == "group time"))
+    roles = {role: {"group": "author", "time": "day"}[role] for role in split.split() if role != "rows"}
+    data = make_dataset(table, Roles("y", **roles))
     rows = np.arange(len(data))
     fold = Fold(data.take(rows[:-90]), data.take(rows[-90:]))
     known = ~np.isnan(scores := word_scores(fold.train))
@@ -210,3 +214,17 @@ def test_texts_of_one_length_are_neither_copies_nor_the_same_table():
     assert first.dataset.groups is None
     respelt = table.with_columns(pl.col("review").str.replace("great", "grand"))
     assert load_study_table(respelt, Roles("liked")).fingerprint != first.fingerprint
+
+
+def test_a_long_text_in_several_rows_is_not_split_or_stored():
+    notes = [
+        f"{text} and a few more words to make it long enough, by{who}"
+        for who, text in enumerate(reviews(100)["review"])
+    ]
+    table = pl.DataFrame({"note": notes * 3, "size": np.repeat([1, 2, 3], 100), "y": np.arange(300) % 100})
+    data = make_dataset(table, Roles("y"))
+    assert np.array_equal(data.units(), np.arange(300) % 100) and not data.schema.columns[0].phrases
+    assert make_dataset(table.with_columns(y=np.arange(300)), Roles("y")).groups is None
+
+    doubled = gbmtune.train(pl.concat([table[:100]] * 2), "y", rounds=1)
+    assert np.isin(phrase_keys([("by7",), ("great",)]), doubled.schema.scorers[0].keys).tolist() == [False, True]

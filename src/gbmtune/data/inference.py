@@ -28,6 +28,7 @@ from gbmtune.data.row_numbers import ROW_NUMBER, is_named_as_id
 from gbmtune.data.schema import Schema
 from gbmtune.data.table import filled_columns
 from gbmtune.data.target import learn_target
+from gbmtune.data.text_groups import text_groups
 from gbmtune.errors import InputError
 
 
@@ -145,7 +146,12 @@ def infer_dataset(
     schema = replace(schema, usual=usual_values(matrix, schema.inputs, roles.time))
     groups = None if roles.group is None else group_codes(uncoded(table[roles.group]))
     order = None if roles.time is None else _time_ranks(uncoded(table[roles.time]))
-    return Dataset(schema, target, matrix, y, weights, groups, order, terms=terms)
+    data = Dataset(schema, target, matrix, y, weights, groups, order, terms=terms)
+    if groups is None and order is None and (shared := text_groups(data)):
+        if note_dropped:
+            reading.notes.append(f"Rows with one long text in {shared[0]!r} and one target are split as copies are.")
+        return replace(data, groups=shared[1])
+    return data
 
 
 def _input_column(values: Values, reading: ReadState, asked: Kind | None = None) -> tuple[Column, Values]:

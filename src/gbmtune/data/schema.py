@@ -21,6 +21,7 @@ from gbmtune.data.io.values import is_pandas_category, pandas_category
 from gbmtune.data.kinds import KINDS
 from gbmtune.data.kinds.number import Number
 from gbmtune.data.kinds.scored import Scored, Slots
+from gbmtune.data.kinds.sparse import Sparse
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import find_columns, listed
 from gbmtune.data.parse.coded import Values
@@ -183,8 +184,9 @@ class Schema:
     def raw(self, source: Any, reading: ReadState, also: tuple[str, ...] = ()) -> pl.DataFrame:
         """The source as a frame; columns without names get the schema's, by position."""
         array = as_array(source)
-        if any(column.kind == "sparse" for column in self.scored):
-            return raw_table(source if array is None else as_csr(array), reading, self.names.union(also))
+        if sparse := next((column for column in self.scored if isinstance(column, Sparse)), None):
+            sparse.check(source := source if array is None else as_csr(array))
+            return raw_table(source, reading, self.names.union(also))
         if is_sparse_matrix(source):
             self._check_width((rows := as_csr(source)).shape[-1])
             check_memory(16 * rows.shape[0] * rows.shape[1], f"A table of {rows.shape[0]:,} rows")

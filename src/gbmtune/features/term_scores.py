@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gbmtune.arrays import Array
+from gbmtune.arrays import Array, hash_rows
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.io.sparse import key_of
 from gbmtune.data.schema import Schema
@@ -37,15 +37,25 @@ class _Fits(NamedTuple):
     part: Array  # of each row
     weights: Array  # [rows, parts + 1]: 0 for the rows that a fit may not see
     others: "csr_array | None"
+    originals: Array  # one of each set of rows that are copies, or a forecast's samples of one row
 
     @classmethod
     def of(cls, data: Dataset, signals: Array) -> "_Fits":
         count = _PARTS if data.order is None else _PARTS_IN_TIME
         part, fits = cross_fitting_parts(data, count), np.arange(count + 1)
         seen = part[:, None] != fits if data.order is None else part[:, None] < fits
+        if data.order is not None and data.groups is not None:  # stretches of time divide groups
+            is_in_part = np.zeros((len(data), count + 1), bool)
+            is_in_part[units := data.units(), part] = True
+            seen &= ~is_in_part[units]
+        if data.sources is None:
+            sources = hash_rows([*data.matrix.T, data.y], len(data))
+        else:
+            sources = data.sources if data.rows is None else data.sources[data.rows]
+        originals = np.unique(sources, return_index=True)[1]
         # A sparse matrix's ordinary columns are among its terms already.
         others = None if any(each.kind == "sparse" for each in data.schema.scored) else _other_columns(data, signals)
-        return cls(signals, part, (relative_weights(data)[:, None] * seen).astype(np.float32), others)
+        return cls(signals, part, (relative_weights(data)[:, None] * seen).astype(np.float32), others, originals)
 
     def targets(self, outputs: slice, fits: slice = slice(None)) -> tuple[Array, Array]:
         """The targets and weights [rows, fits x outputs]. A target is what the other columns leave unexplained.
@@ -68,7 +78,7 @@ def with_term_scores(train: Dataset, valid: Dataset | None) -> tuple[Dataset, Da
     encoded = np.array(train.encoded, order="F")
     rows = np.arange(len(train)) if train.rows is None else train.rows
     named = [key_of(column.name) for column in schema.columns]  # a sparse matrix's columns that trees see anyway
-    fits = _Fits.of(train, _signals(train, schema.scored[0].outputs))
+    fits = _Fits.of(rates := _per_exposure(train), _signals(rates, schema.scored[0].outputs))
     for slots in schema.slots:
         if slots.is_linear:
             scorer, scores = _linear_scorer(bags[slots.bag], fits)
@@ -93,6 +103,15 @@ def hidden_features(schema: Schema, options: GBMOptions | None) -> frozenset[int
         elif options.monotone:
             raise InputError(f"monotone cannot be kept with {column.name}, since one score reads them all.")
     return frozenset(hidden)
+
+
+def _per_exposure(data: Dataset) -> Dataset:
+    """Under an exposure, text bears on the rate, of which a row with more exposure says more."""
+    if (offset := data.schema.offset) is None or offset.is_raw or data.target.labels:
+        return data
+    exposure = data.column(data.schema.features_of[offset.column][0]).astype(np.float64)
+    rates = np.divide(data.y, exposure, out=np.zeros(len(data)), where=exposure > 0)
+    return replace(data, y=rates, weights=exposure * relative_weights(data)) if exposure.any() else data
 
 
 def _signals(data: Dataset, outputs: int) -> Array:
@@ -145,9 +164,9 @@ def _vocabulary(terms: Terms, most: int) -> tuple[Array, Array]:
 def _linear_scorer(terms: Terms, fits: _Fits) -> tuple[Scorer, Array]:
     """The scorer for new rows, and the training rows' cross-fitted scores."""
     (rows, outputs), count, last = fits.signals.shape, fits.weights.shape[1], fits.part.max()
-    keys, frequencies = _vocabulary(terms, min(_MOST_TERMS, _MOST_WEIGHTS // outputs))
+    keys, frequencies = _vocabulary(terms.take(fits.originals), min(_MOST_TERMS, _MOST_WEIGHTS // outputs))
     factors = terms.factors(keys)
-    scales = _scales(factors, frequencies)
+    scales = _scales(factors, frequencies / len(fits.originals))
     factors[-1].data *= scales[factors[-1].indices]
 
     # One part, and a few outputs, choose the penalty.
@@ -167,11 +186,11 @@ def _linear_scorer(terms: Terms, fits: _Fits) -> tuple[Scorer, Array]:
 
 
 def _scales(factors: list[Any], frequencies: Array) -> Array:
-    """For each term, its inverse document frequency over the usual size of its values."""
+    """For each term, from the share of rows that have it: its IDF over the usual size of its values."""
     last, rows = factors[-1], factors[0].shape[0]
     entries = np.bincount(last.indices, minlength=last.shape[1])
     sizes = np.sqrt(np.bincount(last.indices, np.square(last.data, dtype=np.float64), len(entries)) / entries)
-    scales = (1 + np.log(rows / frequencies)) / np.maximum(sizes, 1e-15)
+    scales = (1 + np.log(1 / frequencies)) / np.maximum(sizes, 1e-15)
     sample = reduce(lambda left, right: left @ right, factors[1:], factors[0][:: rows // 500 + 1])
     length = np.sqrt(np.square(sample.data * scales[sample.indices]).sum() / sample.shape[0])
     return (scales / (length or 1)).astype(np.float32)
@@ -209,7 +228,7 @@ def _dots(a: Array, b: Array) -> Array:
 def _telling_terms(terms: Terms, fits: _Fits, count: int, named: list[int]) -> Scorer:
     """The terms whose rows differ most from the others, for how many they are."""
     signals = np.multiply(*fits.targets(slice(None), slice(-1, None)))
-    keys, _ = _vocabulary(terms, _MOST_WEIGHTS // signals.shape[1])
+    keys, _ = _vocabulary(terms.take(fits.originals), _MOST_WEIGHTS // signals.shape[1])
     keys = keys[~np.isin(keys, named)]
     best = np.argsort(-association(terms.factors(keys)[0], signals), kind="stable")[:count]
     return Scorer(keys[np.sort(best)], None, best.argsort().argsort())

@@ -10,7 +10,7 @@ import polars as pl
 
 from gbmtune.data.forked import require_polars
 from gbmtune.data.io.files import read_whole
-from gbmtune.data.io.sparse import frame_entries, is_sparse_column, is_sparse_matrix, matrix_table
+from gbmtune.data.io.sparse import frame_entries, is_mostly_nothing, is_sparse_matrix, matrix_table
 from gbmtune.data.io.values import FLOATS, as_series, as_values
 from gbmtune.data.limits import check_width
 from gbmtune.data.names import positional_names, safe_name, unique_names
@@ -74,7 +74,7 @@ def pandas_columns(frame: Any, reading: ReadState, wanted: Collection[str]) -> d
     require_polars()
     names = unique_names([str(name) for name in frame.columns.tolist()], reading.options)
     columns = dict(zip(names, (values for _, values in frame.items()), strict=True))
-    sparse = {name: values.array for name, values in columns.items() if is_sparse_column(values.dtype)}
+    sparse = {name: values.array for name, values in columns.items() if is_mostly_nothing(values.dtype)}
     unnamed, entries = frame_entries(sparse, wanted)
     columns = {name: values for name, values in columns.items() if name not in unnamed}
     columns |= {values.name: values for values in entries}

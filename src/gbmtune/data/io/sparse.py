@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 ENTRIES = pl.List(pl.Struct({"key": pl.Int32, "value": pl.Float32}))
-_NAME = "sparse columns"
+FRAME_NAME = "sparse columns"
 _MOST_NARROW, _NARROW_CELLS = 1000, 2**24
 _FEWEST_NAMED, _MOST_NAMED = 16, 256
 _LARGEST = 1e15  # its square is still a float32
@@ -31,6 +31,11 @@ def is_sparse_matrix(source: Any) -> bool:
 
 def is_sparse_column(dtype: Any) -> bool:
     return type(dtype).__name__ == "SparseDtype" and dtype.subtype.kind in "biuf"
+
+
+def is_mostly_nothing(dtype: Any) -> bool:
+    """Whether a pandas column is sparse, and what it does not store is 0 or missing."""
+    return is_sparse_column(dtype) and not np.nan_to_num(float(dtype.fill_value))
 
 
 def as_csr(source: Any) -> "csr_array":
@@ -62,7 +67,7 @@ def key_of(name: str) -> int:
 def matrix_table(source: Any, wanted: Collection[str]) -> pl.DataFrame:
     """The columns `x0`, `x1`, ... that are the fullest or are wanted, and the entries of all."""
     matrix = as_csr(source)
-    (rows, width), name = matrix.shape, f"{matrix.shape[1]:,} {_NAME}"
+    (rows, width), name = matrix.shape, f"{matrix.shape[1]:,} {FRAME_NAME}"
     if name not in wanted and is_narrow(rows, width, matrix.nnz):
         return pl.DataFrame({f"x{at}": values for at, values in enumerate(_dense(matrix, np.arange(width)))})
     named = {key for each in wanted if each == f"x{(key := key_of(each))}" and key < width}
@@ -88,22 +93,24 @@ def frame_entries(columns: Mapping[str, Any], wanted: Collection[str]) -> tuple[
     """Of a frame's sparse arrays: the names of those that need no ordinary column, and the entries of all, if any."""
     arrays, names = list(columns.values()), list(columns)
     counts = np.array([array.npoints for array in arrays])
-    if not arrays or (_NAME not in wanted and is_narrow(len(arrays[0]), len(arrays), counts.sum())):
+    if not arrays or (FRAME_NAME not in wanted and is_narrow(len(arrays[0]), len(arrays), counts.sum())):
         return set(), []
-    fullest = np.argsort(-counts, kind="stable")[: 0 if _NAME in wanted else named_count(len(arrays[0]), counts.sum())]
+    fullest = np.argsort(-counts, kind="stable")[
+        : 0 if FRAME_NAME in wanted else named_count(len(arrays[0]), counts.sum())
+    ]
     rows = np.concatenate([array.sp_index.indices for array in arrays])
     keys, values = np.repeat([*map(key_of, names)], counts), np.concatenate([array.sp_values for array in arrays])
     order = np.lexsort((keys, rows))
-    entries = _entries(_NAME, values[order], keys[order], rows[order].searchsorted(np.arange(len(arrays[0]) + 1)))
+    entries = _entries(FRAME_NAME, values[order], keys[order], rows[order].searchsorted(np.arange(len(arrays[0]) + 1)))
     return set(names).difference(wanted, (names[at] for at in fullest)), [entries]
 
 
-def entries_matrix(entries: pl.Series, left_out: Sequence[int]) -> "csr_array":
-    """Rows by keys, without the keys that are left out."""
+def entries_matrix(entries: pl.Series, left_out: Sequence[int], only: Sequence[int] = ()) -> "csr_array":
+    """Rows by keys: without those that are left out and, if any are given, with only those."""
     lists = entries.rechunk().to_arrow()
     keys, values = (part.to_numpy() for part in lists.flatten().flatten())
     starts = np.append(0, entries.list.len().fill_null(0).to_numpy().cumsum(dtype=np.int64))
-    kept = np.flatnonzero((values != 0) & ~np.isin(keys, left_out))
+    kept = np.flatnonzero((values != 0) & (np.isin(keys, only) if only else ~np.isin(keys, left_out)))
     return sparse_rows(values[kept], keys[kept], kept.searchsorted(starts))
 
 

@@ -20,6 +20,8 @@ from gbmtune.data.terms import Terms
 from gbmtune.options import MOST_TEXT_TERMS
 
 _MOST_LEVELS = 50  # with no more values, a category says all that their words could
+_FEWEST_TEXTS, _MOSTLY_ONCE = 10, 0.7  # fewer values than that will do if this share of them come only once
+_LONGEST_PHRASE, _STOCK_ROWS = 40, 5
 _SAMPLE = 1000
 # A word stands alone and has no digit, as the pieces of a code or an e-mail address do not.
 _PLAIN_WORD = rf"{UNSPACED}{{2}}|(?:^|[\s,;|])\p{{P}}*[\p{{L}}\p{{M}}'’-]{{2,}}\b"
@@ -39,7 +41,7 @@ class Text(Scored):
     @classmethod
     def detect(cls, raw: RawColumn) -> Detected | None:
         texts = raw.spellings
-        if len(texts) < 2 or not (raw.asked == cls.kind or _is_prose(texts, is_identifier(raw.values))):
+        if len(texts) < 2 or not (raw.asked == cls.kind or _is_prose(raw.values, texts)):
             return None
         return Detected(column := cls(raw.values.name), column.parse(raw.values, raw.reading))
 
@@ -52,8 +54,11 @@ class Text(Scored):
 
     def fitted(self, parsed: Values) -> Self:
         levels = _as_levels(text := uncoded(parsed).drop_nulls())
-        repeated = levels.filter(levels.is_duplicated())
-        return replace(self, phrases=tuple(repeated.unique().sort()) if len(repeated) > _REPEATING * len(text) else ())
+        distinct, rows = levels.alias("level").value_counts()
+        # A long text in a few rows is one person's, copied.
+        repeats = (rows > 1) & ((distinct.str.len_chars() <= _LONGEST_PHRASE) | (rows >= _STOCK_ROWS))
+        is_category = rows.filter(repeats).sum() > _REPEATING * len(text)
+        return replace(self, phrases=tuple(distinct.filter(repeats).sort()) if is_category else ())
 
     def encode(self, parsed: Values) -> list[Array]:
         text = uncoded(parsed)
@@ -84,12 +89,16 @@ def _as_levels(text: pl.Series) -> pl.Series:
     return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s{2,}|[^\S ]", " ")
 
 
-def _is_prose(texts: pl.Series, is_unique: bool) -> bool:
-    """Whether these distinct values are many, are made of words, and have words in common."""
+def _is_prose(values: pl.Series, texts: pl.Series) -> bool:
+    """Whether the distinct values, `texts`, are many or mostly come once, are made of words, and share some."""
+    if len(texts) < _FEWEST_TEXTS or not texts.str.contains(_PLAIN_WORD).any():
+        return False
+    is_unique = values.is_unique().sum() > _MOSTLY_ONCE * len(texts)
     if len(texts) <= _MOST_LEVELS and not is_unique:
         return False
     sample = texts.sort().gather(sample_rows(len(texts), _SAMPLE)).str.head(500)
     if np.mean(sample.str.count_matches(_PLAIN_WORD).to_numpy()) < (_UNIQUE_WORDS if is_unique else _REPEATED_WORDS):
         return False
     words = split_words(sample).list.unique().explode()
-    return words.is_duplicated().sum() >= _SHARED_WORDS * len(words)
+    # Sentences with nothing in common teach nothing, but as a category's levels they would be stored.
+    return words.is_duplicated().sum() >= _SHARED_WORDS * len(words) or (is_unique and not is_identifier(values))
