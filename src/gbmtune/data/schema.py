@@ -281,6 +281,8 @@ class Schema:
             schema = replace(schema, history=History.from_dict(stored["history"], schema.width))
         if stored.get("offset"):
             schema = replace(schema, offset=Offset(*stored["offset"]))
+            if stored["offset"][0] not in schema.features_of:
+                raise ValueError("the offset is not one of the inputs")
         shape = len(schema.inputs), len(Usual._fields)
         if usual is not None and (usual.shape != shape or not (abs(usual[:, 0] - 0.5) <= 0.5).all()):
             raise ValueError("the usual values do not fit the columns")
