@@ -32,7 +32,7 @@ class Fitted(RegressorMixin, BaseEstimator):
     def __init__(self, booster: lightgbm.Booster) -> None:
         self.booster = booster
 
-    def fit(self, *_: Any) -> "Fitted":
+    def fit(self, *_: Any) -> Fitted:
         return self
 
     def predict(self, rows: np.ndarray) -> Any:

@@ -6,9 +6,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from threading import Event
-from typing import TypeVar
-
-T = TypeVar("T")
 
 TICK_SECONDS = 0.1
 # A fit needs the GIL for moments only. At Python's usual 5 ms, it would idle that long behind MLflow each time.
@@ -24,7 +21,7 @@ def raise_if_set(stop: Event, *_: object) -> None:
         raise Abandoned
 
 
-def wait_for(future: Future[T]) -> T:
+def wait_for[T](future: Future[T]) -> T:
     """The future's result. The waits are short because, on some systems, Ctrl-C cannot break a long one."""
     while not future.done():
         wait([future], TICK_SECONDS)
@@ -57,6 +54,6 @@ def no_collection() -> Iterator[None]:
             gc.enable()
 
 
-def interruptibly(task: Callable[[], T]) -> T:
+def interruptibly[T](task: Callable[[], T]) -> T:
     with stoppable_pool(1) as (pool, _):
         return wait_for(pool.submit(task))

@@ -69,7 +69,7 @@ class GBMOptions:
                 rule = error.errors()[-1]["msg"].replace("Input should", "it must")
                 raise InputError(f"Option {name} is {value!r}, but {rule}.") from None
 
-    def updated(self, changes: Mapping[str, Any]) -> "GBMOptions":
+    def updated(self, changes: Mapping[str, Any]) -> GBMOptions:
         """These options with some changed; an unknown name is an error."""
         for name in changes:
             if name not in _VALIDATORS:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from compression import zstd
 from datetime import date, timedelta
 
 import pandas as pd
@@ -16,7 +17,6 @@ import polars as pl
 import pytest
 import xlsxwriter
 from polars.testing import assert_frame_equal
-from xopen import zstd
 
 from gbmtune import read_table
 from gbmtune.data import limits

@@ -23,7 +23,7 @@ Saved = Annotated[Path | None, flag("A saved model, in place of a study's.", "FI
 
 def chosen_model(
     study: str | None, alias: str, trial: int | None, version: int | None, saved: Path | None
-) -> tuple["Model", "Origin | None"]:
+) -> tuple[Model, Origin | None]:
     from gbmtune.model.model import load_model
     from gbmtune.tracking.load import load_described
 

@@ -30,7 +30,7 @@ def studies() -> None:
     # One line a study, however narrow the terminal: a wrapped or shortened name could not be copied.
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(map(set_cell_size, row, widths)).rstrip())
+        print("  ".join(map(set_cell_size, row, widths, strict=True)).rstrip())
 
 
 def promote(

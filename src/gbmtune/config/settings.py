@@ -154,7 +154,7 @@ class Config(_Section):
     final: Final
 
     @classmethod
-    def load(cls, source: "Config | str | os.PathLike[str] | None" = None, /, **settings: Any) -> "Config":
+    def load(cls, source: Config | str | os.PathLike[str] | None = None, /, **settings: Any) -> Config:
         """A config file, a bundled one by name or the default, changed by `settings`.
 
         Besides the top-level keys, settings may be `folds`, `test_fraction`, `lag`, `single`, and any read option or
@@ -176,7 +176,7 @@ class Config(_Section):
         default: list[tuple[Origin, Changes]] = [("default", {})] if self.search.default_first else []
         return default + [("start", changes) for changes in self.search.starts]
 
-    def for_forecast(self) -> "Config":
+    def for_forecast(self) -> Config:
         """With the starting points and the space for a set of series."""
         if self.search.forecast is None:
             return self

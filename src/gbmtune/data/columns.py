@@ -20,7 +20,7 @@ _FEW = 12  # so few distinct values can just as well be levels
 
 
 class Detected(NamedTuple):
-    column: "Column"
+    column: Column
     parsed: Values
     strays: pl.Series = pl.Series(dtype=pl.String)  # the cells that could not be parsed
 
@@ -53,7 +53,7 @@ class RawColumn:
     def looks_like(self, pattern: str) -> bool:
         return len(self.with_digits) > 0 and self.with_digits.str.contains(pattern).sum() > len(self.with_digits) / 2
 
-    def if_mostly(self, column: "Column", parsed: pl.Series) -> Detected | None:
+    def if_mostly(self, column: Column, parsed: pl.Series) -> Detected | None:
         """`column`, if it parsed enough of the text for the rest to be stray words."""
         strays, enough = unreadable(self.values, parsed), parsed.count() > 0
         if enough and len(strays) and not self.asked:

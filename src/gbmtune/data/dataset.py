@@ -41,13 +41,13 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, indexes: Array) -> "Dataset":
+    def take(self, indexes: Array) -> Dataset:
         optional = (None if part is None else part[indexes] for part in (self.weights, self.groups, self.order))
         weights, groups, order = optional
         rows = indexes if self.rows is None else self.rows[indexes]
         return replace(self, y=self.y[indexes], weights=weights, groups=groups, order=order, rows=rows)
 
-    def scored_by(self, schema: Schema) -> "Dataset":
+    def scored_by(self, schema: Schema) -> Dataset:
         """These rows as a model with this schema reads them: with its scores of their text, if they have any."""
         if not schema.slots or schema.scorers is self.schema.scorers:
             return self
@@ -58,7 +58,7 @@ class Dataset:
             encoded[self.rows] = matrix
         return replace(self, schema=schema, encoded=encoded)
 
-    def take_parts(self, parts: Sequence["Dataset"]) -> "Dataset":
+    def take_parts(self, parts: Sequence[Dataset]) -> Dataset:
         """The rows of these subsets, one after another. Each keeps the scores of text that its own fold gave it."""
         rows: list[Any] = [part.rows for part in parts]
         joined = self.take(np.concatenate(rows))

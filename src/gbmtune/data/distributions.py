@@ -26,7 +26,7 @@ class Distributions:
     counts: Array  # [inputs, 20]
 
     @classmethod
-    def of(cls, data: Dataset) -> "Distributions":
+    def of(cls, data: Dataset) -> Distributions:
         schema = data.schema
         values = _sampled_inputs(data, int(np.clip(_VALUES // max(1, len(schema.inputs)), _FEWEST_ROWS, _MOST_ROWS)))
         for codes, column in zip(values, schema.inputs, strict=True):
@@ -62,7 +62,7 @@ class Distributions:
         return pl.DataFrame({"psi": psi, "missing": missing, "missing_before": before, "drifted": drifted})
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], inputs: int) -> "Distributions":
+    def from_dict(cls, stored: dict[str, Any], inputs: int) -> Distributions:
         if stored["edges"].shape[0] != inputs or stored["counts"].shape != (inputs, stored["edges"].shape[1] + 2):
             raise ValueError("the distributions do not match the columns")
         return cls(**stored)

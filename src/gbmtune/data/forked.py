@@ -14,16 +14,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import polars as pl
 
 from gbmtune.errors import GbmtuneError
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 _had_threads = _lost_threads = False
-_helper: "subprocess.Popen[bytes] | None" = None
+_helper: subprocess.Popen[bytes] | None = None
 _lock = threading.Lock()
 
 
@@ -35,9 +33,9 @@ def require_polars() -> None:
         )
 
 
-def fork_safe(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def fork_safe[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @wraps(function)
-    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if not _lost_threads:
             return function(*args, **kwargs)
         if any(isinstance(each, pl.DataFrame | pl.LazyFrame | pl.Series) for each in (*args, *kwargs.values())):

@@ -33,10 +33,10 @@ def own_splits(folds: Any, data: Dataset, positions: Array, given_rows: int) -> 
     try:
         if is_splitter:
             y = data.y.astype(np.intp) if data.target.labels else data.y
-            in_time = data.order is not None and not sees_all
-            rows = np.argsort(data.order, kind="stable") if in_time else np.arange(len(data))  # type: ignore[arg-type]
+            order = None if sees_all else data.order
+            rows = np.arange(len(data)) if order is None else np.argsort(order, kind="stable")
             parts = folds.split(rows[:, None], y[rows], None if data.groups is None else data.groups[rows])
-            folds = ((rows[train], rows[valid]) for train, valid in parts) if in_time else parts
+            folds = parts if order is None else ((rows[train], rows[valid]) for train, valid in parts)
         pairs = [(np.asarray(train), np.asarray(valid)) for train, valid in folds]
     except (AttributeError, TypeError, ValueError) as error:
         hint = " Name their column with group=." * ("'groups'" in str(error))

@@ -63,7 +63,7 @@ class ReadState:
 
     options: ReadOptions = field(default_factory=ReadOptions)
     wanted: Collection[str] = ()  # the names of columns that the caller will look for
-    table: "pl.DataFrame | None" = None  # the raw rows at hand: one column may show how another writes its numbers
+    table: pl.DataFrame | None = None  # the raw rows at hand: one column may show how another writes its numbers
     untyped: bool = False  # the format holds only text, so "1" may well be a number
     separator: str | None = None
     decimal_marks: set[str] | None = None  # those that some value proves; None until a column asks
@@ -72,7 +72,7 @@ class ReadState:
     notes: list[str] = field(default_factory=list)  # for the user: what was skipped or could not be read
     doubtful_rows: Counter[str] = field(default_factory=Counter)  # over all batches, by what is to be said of them
 
-    def text_samples(self, pattern: str) -> "list[pl.Series]":
+    def text_samples(self, pattern: str) -> list[pl.Series]:
         """Some values from the start and the end of the table, of each text column in which one holds this pattern."""
         import polars as pl  # not at the top: `--help` imports this module
 

@@ -270,7 +270,7 @@ class Schema:
         return stored | {"history": self.history and self.history.to_dict(), "offset": self.offset}
 
     @staticmethod
-    def from_dict(stored: Any) -> "Schema":
+    def from_dict(stored: Any) -> Schema:
         """The inverse of to_dict; raises ValueError for anything that to_dict cannot have written."""
         if unknown := {column["kind"] for column in stored["columns"]} - KINDS.keys():
             raise ValueError(f"a column has the unknown kind {unknown.pop()!r}")

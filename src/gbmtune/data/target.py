@@ -91,7 +91,7 @@ class Target:
         return validator(Target).dump_python(self, mode="json")
 
     @staticmethod
-    def from_dict(stored: Any) -> "Target":
+    def from_dict(stored: Any) -> Target:
         """The inverse of to_dict; raises ValueError for anything that to_dict cannot have written."""
         target = validator(Target).validate_python(stored)
         count = len(target.labels)

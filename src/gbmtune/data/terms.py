@@ -14,7 +14,7 @@ KEYS = 2**31 - 1  # a term's key is below this
 _BUCKETS = 2**20
 
 
-def sparse_rows(values: Array, columns: Array, starts: Array, width: int = KEYS) -> "csr_array":
+def sparse_rows(values: Array, columns: Array, starts: Array, width: int = KEYS) -> csr_array:
     from scipy.sparse import csr_array  # a model without such columns never imports it
 
     index = np.int32 if len(values) < KEYS else np.int64
@@ -30,13 +30,13 @@ class Terms:
     characters in a word are then stored and scored once, however many rows have the word.
     """
 
-    counts: "csr_array"
-    parts: "csr_array | None" = None
+    counts: csr_array
+    parts: csr_array | None = None
 
-    def take(self, rows: Array | None) -> "Terms":
+    def take(self, rows: Array | None) -> Terms:
         return self if rows is None else Terms(self.counts[rows], self.parts)
 
-    def factors(self, keys: Array) -> "list[csr_array]":
+    def factors(self, keys: Array) -> list[csr_array]:
         """Matrices whose product has a column for each of these rising keys."""
         keyed = self.counts if self.parts is None else self.parts
         places = _places(keys, keyed.indices)
@@ -67,7 +67,7 @@ class Scorer:
         return firsts[0] @ (last @ self.weights) if firsts else last @ self.weights
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], outputs: int) -> "Scorer":
+    def from_dict(cls, stored: dict[str, Any], outputs: int) -> Scorer:
         scorer = cls(**stored)
         keys, weights, order = scorer.keys, scorer.weights, scorer.order
         if weights is None:
@@ -93,7 +93,7 @@ def _places(keys: Array, wanted: Array) -> Array:
     return places
 
 
-def association(matrix: "csr_array", signals: Array) -> Array:
+def association(matrix: csr_array, signals: Array) -> Array:
     """For each column, how much of these centred signals [rows, outputs] a line in it explains."""
     sums, squares = (np.bincount(matrix.indices, matrix.data.astype(float) ** p, matrix.shape[1]) for p in (1, 2))
     spreads = squares - sums**2 / matrix.shape[0]

@@ -29,7 +29,7 @@ class Edges:
     table: Array  # float64 [features, EDGE_SLOTS]
 
     @classmethod
-    def of(cls, sources: Array, edges: Array) -> "Edges":
+    def of(cls, sources: Array, edges: Array) -> Edges:
         """From [features, BINS] rising edges, padded with infinity."""
         table = aligned((len(sources), layout.EDGE_SLOTS), np.float64)
         table[:, :BINS], table[:, BINS:] = edges, edges[:, 15::16]

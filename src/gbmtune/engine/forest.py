@@ -42,7 +42,7 @@ class Forest:
     def split_features(self) -> Array:
         return np.delete(self.leaves["feature"], self.starts[:-1])
 
-    def pruned(self) -> "Forest":
+    def pruned(self) -> Forest:
         """Without the features and edges that no split uses. They are most of a model's size, and slow its binning."""
         leaves, kept = self.leaves.copy(), np.unique(self.split_features)
         leaves["feature"] = kept.searchsorted(leaves["feature"])

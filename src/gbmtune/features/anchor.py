@@ -35,7 +35,7 @@ class Anchor:
     is_raw: bool = False  # `level` is a raw score already, such as the log of an exposure
 
     @classmethod
-    def learn(cls, data: Dataset, options: GBMOptions) -> "Anchor | None":
+    def learn(cls, data: Dataset, options: GBMOptions) -> Anchor | None:
         schema = data.schema
         if schema.offset:
             return cls(schema.features_of[schema.offset.column][0], is_raw=schema.offset.is_raw)
@@ -51,7 +51,7 @@ class Anchor:
         return replace(anchor, terms=tuple(forecasts))._fitted(data)
 
     @classmethod
-    def naive(cls, schema: Schema, season: int) -> "Anchor":
+    def naive(cls, schema: Schema, season: int) -> Anchor:
         """The centre is the value one such season back or, where that is missing, the last value."""
         assert schema.history is not None
         features = schema.features_of[schema.history.name]
@@ -102,7 +102,7 @@ class Anchor:
         first = np.nan_to_num(column(self.terms[0]))
         return [np.where(np.isnan(values), first, values) for values in map(column, self.terms)]
 
-    def _fitted(self, data: Dataset) -> "Anchor":
+    def _fitted(self, data: Dataset) -> Anchor:
         """The weights by ridge regression, reweighted so that no outlier decides them."""
         assert self.ahead is not None
         share = min(1, _MOST_ROWS / len(data)) * len(data) / data.table_rows  # of a row that each of its samples holds
@@ -131,7 +131,7 @@ class Anchor:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], columns: int) -> "Anchor":
+    def from_dict(cls, stored: dict[str, Any], columns: int) -> Anchor:
         anchor = replace(cls(**stored), terms=tuple(stored["terms"]))
         if not all(index in range(columns) for index in anchor.inputs):
             raise ValueError("the anchor refers to a column that does not exist")

@@ -44,7 +44,7 @@ class Fold:
     `monotone` holds the schema's features that are constrained.
     """
 
-    def __init__(self, train: Dataset, valid: Dataset | None = None, sample: "Fold | None" = None) -> None:
+    def __init__(self, train: Dataset, valid: Dataset | None = None, sample: Fold | None = None) -> None:
         self.train, self.valid = with_term_scores(train, valid)
         if sample is None and len(train) > _MOST_ROWS and not train.schema.history:
             sample = Fold(self.train.take(np.sort(sample_rows(len(train), _MOST_ROWS // 2))))
@@ -93,7 +93,7 @@ class Fold:
 
         return self._cached(("bins", counts, hidden, monotone if counts else None), make)
 
-    def relative(self, options: GBMOptions) -> tuple[Anchor | None, "Fold"]:
+    def relative(self, options: GBMOptions) -> tuple[Anchor | None, Fold]:
         """What the trees' target is relative to, if anything, and the fold that holds that target."""
         schema = self.train.schema
         if not (schema.history or schema.offset):
@@ -159,7 +159,7 @@ class Fold:
         return self._cached(("pilot", monotone, options.has_log_link), make)
 
     @property
-    def _teacher(self) -> "Fold":
+    def _teacher(self) -> Fold:
         return self._sample or self
 
     @cached_property

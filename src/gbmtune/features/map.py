@@ -22,7 +22,7 @@ class FeatureMap:
         """For each of the engine's features, the schema's features that it is made from."""
         return [(index,) for index in self.plain] + [feature.inputs for feature in self.derived]
 
-    def only(self, kept: Sequence[int]) -> "FeatureMap":
+    def only(self, kept: Sequence[int]) -> FeatureMap:
         """The map to these of the engine's features, whose positions rise."""
         count = len(self.plain)
         plain = tuple(self.plain[at] for at in kept if at < count)
@@ -45,7 +45,7 @@ class FeatureMap:
         return {"plain": self.plain, "derived": [feature.to_dict() for feature in self.derived]}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], columns: int) -> "FeatureMap":
+    def from_dict(cls, stored: dict[str, Any], columns: int) -> FeatureMap:
         if not all(index in range(columns) for index in stored["plain"]):
             raise ValueError("a feature refers to a column that does not exist")
         return cls(tuple(stored["plain"]), tuple(feature_from_dict(item, columns) for item in stored["derived"]))

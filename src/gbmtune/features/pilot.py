@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from gbmtune.engine.forest import Forest
 from gbmtune.engine.losses import Loss, loss_for
 from gbmtune.features.target_means import winsorized
 from gbmtune.options import GBMOptions
-
-Candidate = TypeVar("Candidate", bound=Any)
 
 _PILOT = GBMOptions(tree_depth=16, max_leaves=24, learning_rate=0.25, min_samples=10, l2=1.0, column_sample=0.7)
 _MOST_ROWS = 300_000  # that the pilot is fitted to, and that families choose their features on
@@ -39,7 +37,7 @@ class TrainingRows:
     @classmethod
     def of(
         cls, data: Dataset, matrix: Array, sources: list[int], monotone: frozenset[int], log_link: bool, threads: int
-    ) -> "TrainingRows":
+    ) -> TrainingRows:
         """`matrix` holds the plain features. Nothing is derived from `monotone` ones, so their constraints hold."""
         loss, sample = loss_for(_PILOT, len(data.target.labels)), np.sort(sample_rows(len(data), _MOST_ROWS))
         pilot = _fit_pilot(data, sample, matrix[sample], threads)
@@ -52,7 +50,7 @@ class TrainingRows:
         rivals = matrix[_contest_rows(data)[:, None], strongest]
         return cls(data, sources, loss, signals, signals - predicted, sample, gains, leading, rivals, log_link, threads)
 
-    def most_used(self, candidates: Sequence[Candidate], count: int) -> list[Candidate]:
+    def most_used[Candidate: Any](self, candidates: Sequence[Candidate], count: int) -> list[Candidate]:
         """The derived features that another pilot gains most from, when it is offered them beside the plain ones."""
         if len(candidates) <= count:
             return list(candidates)

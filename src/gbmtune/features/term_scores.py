@@ -36,11 +36,11 @@ class _Fits(NamedTuple):
     signals: Array  # [rows, outputs]
     part: Array  # of each row
     weights: Array  # [rows, parts + 1]: 0 for the rows that a fit may not see
-    others: "csr_array | None"
+    others: csr_array | None
     originals: Array  # one of each set of rows that are copies, or a forecast's samples of one row
 
     @classmethod
-    def of(cls, data: Dataset, signals: Array) -> "_Fits":
+    def of(cls, data: Dataset, signals: Array) -> _Fits:
         count = _PARTS if data.order is None else _PARTS_IN_TIME
         part, fits = cross_fitting_parts(data, count), np.arange(count + 1)
         seen = part[:, None] != fits if data.order is None else part[:, None] < fits
@@ -125,7 +125,7 @@ def _signals(data: Dataset, outputs: int) -> Array:
     return (signals / (signals.std() or 1)).astype(np.float32)
 
 
-def _other_columns(data: Dataset, signals: Array) -> "csr_array | None":
+def _other_columns(data: Dataset, signals: Array) -> csr_array | None:
     """The other columns that say most about the signals, one-hot: a category's level, or a number's quantile."""
     from scipy.sparse import hstack
 

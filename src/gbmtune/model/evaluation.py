@@ -48,4 +48,4 @@ def drifted_columns(trained: Distributions, data: Dataset, importances: dict[str
 
 def _aligned(*rows: list[str]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]

@@ -56,7 +56,7 @@ class Intervals:
     growth: Growth | None = None  # in a forecast, it gives the spread
 
     @classmethod
-    def calibrate(cls, spreads: tuple[Forest, ...], predicted: Array, scores: Array) -> "Intervals":
+    def calibrate(cls, spreads: tuple[Forest, ...], predicted: Array, scores: Array) -> Intervals:
         bands = int(np.clip(len(scores) // _BAND_ROWS, 1, _MOST_BANDS))
         rows = np.argsort(predicted[: len(scores) // bands * bands], kind="stable").reshape(bands, -1)
         return cls(spreads, np.sort(scores[rows]), predicted[rows[:, rows.shape[1] // 2]])
@@ -83,7 +83,7 @@ class Intervals:
         return vars(self) | {"spreads": [file.forest_to_dict(forest) for forest in self.spreads]}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], columns: int) -> "Intervals":
+    def from_dict(cls, stored: dict[str, Any], columns: int) -> Intervals:
         spreads = tuple(file.forest_from_dict(forest, columns + 1) for forest in stored["spreads"])
         centres = stored.get("centres", np.zeros(1)).astype(np.float64).ravel()
         growth = stored.get("growth") and Growth(*stored["growth"])

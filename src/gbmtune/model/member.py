@@ -43,7 +43,7 @@ class Member:
             shares[list(self.network.inputs)] += self.options.network_share * self.network.gain_shares
         return shares
 
-    def pruned(self) -> "Member":
+    def pruned(self) -> Member:
         """Without the features that the forest does not read. An array that needs no derived ones is not copied."""
         if not self.features.derived:
             return self
@@ -68,7 +68,7 @@ class Member:
         }
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], columns: int) -> "Member":
+    def from_dict(cls, stored: dict[str, Any], columns: int) -> Member:
         options = {name: dict(value) if isinstance(value, list) else value for name, value in stored["options"].items()}
         features = FeatureMap.from_dict(stored["features"], columns)
         forest = forest_from_dict(stored["forest"], len(features.inputs))
@@ -76,7 +76,7 @@ class Member:
         weight, background = float(stored["weight"]), stored.get("background")
         anchor: Any = stored.get("anchor") and Anchor.from_dict(stored["anchor"], columns)
         member = cls(GBMOptions().updated(options), features, forest, weight, background, network, anchor)
-        if network and len(network.prior) != len(forest.start):
+        if network and network.prior.shape != forest.start.shape:
             raise ValueError("the network does not match the trees")
         if member.background is not None and member.background[0].shape != (len(member.inputs),):
             raise ValueError("the background rows do not match the features")

@@ -28,12 +28,12 @@ class Outcome:
     scales: Array | None = None  # in a forecast, the usual change of each row's series
 
     @classmethod
-    def ideal(cls, data: Dataset, loss: Any) -> "Outcome":
+    def ideal(cls, data: Dataset, loss: Any) -> Outcome:
         """Predictions without any error."""
         predicted = np.eye(len(data.target.labels))[data.y.astype(np.intp)] if data.target.labels else data.y
         return cls(data.y, predicted, data.weights, loss, data.target.positive)
 
-    def take(self, rows: Array) -> "Outcome":
+    def take(self, rows: Array) -> Outcome:
         weights, scales = (None if each is None else each[rows] for each in (self.weights, self.scales))
         return replace(self, y=self.y[rows], predicted=self.predicted[rows], weights=weights, scales=scales)
 
@@ -147,7 +147,7 @@ class Metric:
         """The distance from a perfect score, so that lower is better."""
         return self.perfect - score if self.maximize else score
 
-    def anchored(self, ideal: Outcome) -> "Metric":
+    def anchored(self, ideal: Outcome) -> Metric:
         """A scorer with its perfect score on these rows. That of a sum, such as a profit, depends on them."""
         with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
             if math.isfinite(perfect := self.score(ideal)):

@@ -84,7 +84,7 @@ class Model(FittedEstimator):
         """Trees add up the logit of the second of two classes, and users are given that of the positive one."""
         return -1 if self.target.positive == 0 else 1
 
-    def with_threshold(self, threshold: float) -> "Model":
+    def with_threshold(self, threshold: float) -> Model:
         """A copy that predicts the positive class above this probability. It has no scores, as those would change."""
         if self.target.positive is None:
             count = len(self.target.labels) or "none"
@@ -93,7 +93,7 @@ class Model(FittedEstimator):
             raise InputError(f"The threshold is {threshold}, but it must be a probability, from 0 to 1.")
         return replace(self, threshold=float(threshold), scores={}, test_scores={})
 
-    def with_history(self, rows: Any, **read_options: Any) -> "Model":
+    def with_history(self, rows: Any, **read_options: Any) -> Model:
         """A copy of a forecast that also knows these actuals, and so starts from their end. Nothing is retrained."""
         schema = with_actuals(self.schema, self.target, rows, ReadState(ReadOptions(**read_options)))
         return replace(self, schema=schema, nonnegative=self.nonnegative and not (history_of(schema).values < 0).any())
@@ -158,7 +158,9 @@ class Model(FittedEstimator):
         """
         values, base = self.shapley_values(self.schema.encode(rows), threads)
         (outputs, columns, count), names = values.shape, self.schema.credited
-        table = pl.DataFrame(list(map(pl.Series, names, values.transpose(1, 2, 0).reshape(columns, count * outputs))))
+        table = pl.DataFrame(
+            list(map(pl.Series, names, values.transpose(1, 2, 0).reshape(columns, count * outputs), strict=True))
+        )
         extra = [pl.Series("base_value", np.tile(base, count))]
         if outputs > 1:
             extra.append(pl.Series("class", self.target.labels).gather(np.tile(np.arange(outputs), count)))
@@ -242,7 +244,7 @@ class Model(FittedEstimator):
         )
 
     @classmethod
-    def from_bytes(cls, data: bytes, name: str = "The model file") -> "Model":
+    def from_bytes(cls, data: bytes, name: str = "The model file") -> Model:
         try:
             stored = unpack(data)
             schema, history = Schema.from_dict(stored["schema"]), stored["history"]
@@ -263,6 +265,8 @@ class Model(FittedEstimator):
             )
             if {len(member.forest.start) for member in model.members} != {model.scoring_loss.outputs}:
                 raise ValueError("the trees do not match the classes")
+            if model.smoothing is not None and not (model.target.labels and 0 <= model.smoothing <= 1):
+                raise ValueError("the smoothing is no share of the classes' probabilities")
         except ModelFileError:
             raise
         except Exception as error:  # damage can surface as almost any error, from zip, JSON, numpy or our own checks

@@ -72,7 +72,8 @@ def _add_sampled(
     """
     by_feature: dict[int, Any] = {}
     for member in members:  # they were fitted on the same rows, so their backgrounds agree
-        by_feature |= dict(zip(member.inputs, np.transpose(member.background), strict=True))  # type: ignore[arg-type]
+        assert member.background is not None
+        by_feature |= dict(zip(member.inputs, member.background.T, strict=True))
     read, background, outputs = list(by_feature), np.array(list(by_feature.values())), len(values)
     predictor = Predictor(members)
     if not read:  # no tree has a split

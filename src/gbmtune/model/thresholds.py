@@ -20,7 +20,7 @@ class _Cuts(NamedTuple):
     alarms: Array
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "_Cuts":
+    def of(cls, outcome: Outcome) -> _Cuts:
         chances, hits, alarms = outcome.rankings[0]
         return cls((np.append(1.0, chances) + np.append(chances, 0.0)) / 2, np.append(0, hits), np.append(0, alarms))
 

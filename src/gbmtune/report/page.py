@@ -4,7 +4,7 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import yaml
@@ -29,8 +29,6 @@ from gbmtune.report.shapley import shapley_summary
 from gbmtune.report.terms import telling_terms
 from gbmtune.tuning.final_model import FinalModel
 from gbmtune.tuning.search import Search
-
-T = TypeVar("T")
 
 _COVERAGE = 0.9
 _FEWEST_ROWS, _MOST_ROWS = 500, 100_000  # of held-out ones
@@ -99,7 +97,7 @@ def report_page(search: Search, final: FinalModel, result: Any, deadline: float,
         trained_on = trained_on.take(sample_rows(len(trained_on), _MOST_ROWS))
     left_out: list[str] = []
 
-    def part(name: str, make: Callable[[], T]) -> T | None:
+    def part[T](name: str, make: Callable[[], T]) -> T | None:
         if time.monotonic() + _PART_SECONDS > deadline:
             left_out.append(f"{name}, to keep the time budget")
             return None

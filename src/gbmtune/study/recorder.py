@@ -35,7 +35,7 @@ _LIBRARIES = ["gbmtune", "numba", "numpy", "polars", "optuna", "mlflow"]
 class Recorder:
     """Its public methods queue their work and return at once, unless they have an answer to give."""
 
-    _study: "StudyRun"
+    _study: StudyRun
 
     def __init__(self, store: Store, problem: Problem, console: Console) -> None:
         self._store, self._problem, self._console = store, problem, console
@@ -49,7 +49,7 @@ class Recorder:
 
     @classmethod
     @contextmanager
-    def open(cls, store: Store, problem: Problem, console: Console, is_refit: bool = False) -> Iterator["Recorder"]:
+    def open(cls, store: Store, problem: Problem, console: Console, is_refit: bool = False) -> Iterator[Recorder]:
         """Hold the study's lock for the block, and end its parent run as the block ends."""
         if store.registry_server:
             raise StoreError(

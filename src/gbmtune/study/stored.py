@@ -44,7 +44,7 @@ def load_study(study: str | None = None) -> TuneResult:
             kinds = get_type_hints(TuneResult)
             found = {name: TypeAdapter(kinds[name]).validate_python(stored[name]) for name in _PLAIN if name in stored}
             found |= {name: pl.read_parquet(client.download(location, f"{name}.parquet")) for name in _FRAMES}
-        except (FileNotFoundError, ValueError, KeyError, pl.exceptions.PolarsError):
+        except FileNotFoundError, ValueError, KeyError, pl.exceptions.PolarsError:
             raise StoreError(
                 f"The result of {study!r} is damaged, or is from before 0.3.0. Run the study's command again to store "
                 f'it. Its model loads with gbmtune.load_best("{study}").'

@@ -1,7 +1,5 @@
 """MLflow's client, made to ride out a passing fault of a server or an artifact store without leaving duplicates."""
 
-from __future__ import annotations
-
 import re
 import tempfile
 import time
@@ -13,7 +11,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path, PurePosixPath
 from threading import Timer
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from gbmtune.tracking import internals, tags
 
@@ -22,7 +20,6 @@ if TYPE_CHECKING:  # loading a model must not wait for MLflow's import
     from mlflow.entities import LoggedModel, Run, RunInfo
     from mlflow.entities.model_registry import ModelVersion
 
-T = TypeVar("T")
 
 PATIENCE_SECONDS = 180
 ABSENT, PRESENT = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"  # MLflow's error codes
@@ -110,12 +107,12 @@ class Client:
         folder = internals.local_path(location)
         return (folder / name).read_bytes() if folder else self._retried(fetch, is_remote=True)
 
-    def _once(self, create: Callable[[], T], find: Callable[[], list[T]]) -> T:
+    def _once[T](self, create: Callable[[], T], find: Callable[[], list[T]]) -> T:
         """A request whose reply was lost may still have been carried out."""
         attempts = count()
         return self._retried(lambda: found[0] if next(attempts) and (found := find()) else create())
 
-    def _retried(self, call: Callable[[], T], is_remote: bool | None = None) -> T:
+    def _retried[T](self, call: Callable[[], T], is_remote: bool | None = None) -> T:
         if not (self.is_remote if is_remote is None else is_remote):
             return call()
 

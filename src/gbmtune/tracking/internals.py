@@ -79,7 +79,7 @@ def _write_empty_database(database: Path, artifacts: Path) -> None:
             connection.execute(
                 "UPDATE experiments SET artifact_location = ?1, creation_time = ?2, last_update_time = ?2", default
             )
-    except (sqlite3.Error, ValueError, RuntimeError):  # none yet, a damaged one, or no home
+    except sqlite3.Error, ValueError, RuntimeError:  # none yet, a damaged one, or no home
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
         database.unlink(missing_ok=True)

@@ -1,7 +1,5 @@
 """Finding a study, and loading its models."""
 
-from __future__ import annotations
-
 import json
 import re
 import sqlite3

@@ -68,7 +68,7 @@ def promote_unless_worse(client: Client, study: str, version: str, model: Model)
         try:
             stored = Model.from_bytes(client.download(str(holder.source), tags.MODEL_FILE))
             old = _Entry(holder, stored, client.get_run(str(holder.run_id)))
-        except (ModelFileError, MlflowException, FileNotFoundError):
+        except ModelFileError, MlflowException, FileNotFoundError:
             remark = f"It replaces version {holder.version}, which cannot be read for a comparison."
         else:
             is_best, remark = _compare(_Entry(candidate, model, client.get_run(str(candidate.run_id))), old)

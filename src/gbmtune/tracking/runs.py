@@ -1,7 +1,5 @@
 """Finding gbmtune's runs and model versions, and ending the runs that a dead process has left."""
 
-from __future__ import annotations
-
 import math
 import platform
 import time

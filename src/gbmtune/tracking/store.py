@@ -43,7 +43,7 @@ class Store:
     registry: str | None = field(default=None, repr=False)  # set if the model registry is elsewhere
 
     @classmethod
-    def current(cls) -> "Store":
+    def current(cls) -> Store:
         """The store that MLFLOW_TRACKING_URI names, or else MLflow's own default: mlflow.db in this folder."""
         uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_DEFAULT_FILE}"
         registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
@@ -224,7 +224,7 @@ def active_run_id() -> str | None:
 def user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return "unknown"
 
 

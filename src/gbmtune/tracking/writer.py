@@ -5,13 +5,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any
 
 from gbmtune.errors import StoreError
 from gbmtune.interrupts import TICK_SECONDS, wait_for
 from gbmtune.tracking.store import Store
-
-T = TypeVar("T")
 
 _MOST_WAITING = 25  # about as many trials as can still be written after Ctrl-C
 _FLUSH_SECONDS, _STOP_SECONDS = 0.8, 1.6  # when stopping early: for the queued writes, and for everything
@@ -28,7 +26,7 @@ class Writer:
     def backlog(self) -> int:
         return len(self._waiting)
 
-    def queue(self, write: Callable[[], T]) -> Future[T]:
+    def queue[T](self, write: Callable[[], T]) -> Future[T]:
         def guarded() -> T:
             self.refuse_if_late()
             try:
@@ -47,7 +45,7 @@ class Writer:
             if wait([self._waiting[0]], TICK_SECONDS).done:
                 self._waiting.popleft().result()
 
-    def answer(self, ask: Callable[[], T]) -> T:
+    def answer[T](self, ask: Callable[[], T]) -> T:
         future = self.queue(ask)
         while self._waiting:
             wait_for(self._waiting.popleft())

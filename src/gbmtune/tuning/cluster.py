@@ -42,14 +42,14 @@ class _ObjectivePlugin(WorkerPlugin):
 
 
 @contextmanager
-def connect(scheduler: "str | Client") -> Iterator[Client]:
+def connect(scheduler: str | Client) -> Iterator[Client]:
     """The user's own client, which stays open, or a new one."""
     if isinstance(scheduler, Client):
         yield scheduler
         return
     try:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         address = scheduler.rpartition("@")[2]
         raise InputError(f"No Dask scheduler answers at {address}. Start it with `dask scheduler`.") from None
     logger = logging.getLogger("distributed.client")  # it prints tracebacks when the scheduler goes

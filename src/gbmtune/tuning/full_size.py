@@ -47,7 +47,7 @@ class _Estimate:
     setup_work: float
 
     @classmethod
-    def of(cls, search: Search, trial: Trial, rows: int, has_network: bool = True) -> "_Estimate":
+    def of(cls, search: Search, trial: Trial, rows: int, has_network: bool = True) -> _Estimate:
         problem, model = search.problem, search.fits[trial.number].model
         growth, options = rows / problem.fold_rows, problem.options(trial.changes, trial.origin)
         leaves = min(options.max_leaves, 2**options.tree_depth)

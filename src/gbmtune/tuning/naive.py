@@ -42,8 +42,8 @@ def in_blocks(test: Dataset, model: Model, naive: Model) -> Dataset:
     follows = np.diff(series[order]) == 0
     gains = np.abs(errors[1]) - np.abs(errors[0])
     persistence = max(_autocorrelation(each - each.mean(), follows) for each in (errors[0], gains))
-    length = math.ceil(2 * (1 + persistence) / max(1 - persistence, 1e-6))
-    blocks = (steps - steps.min()) * max(1, (np.ptp(steps) + 1) // length) // (np.ptp(steps) + 1)
+    length, span = math.ceil(2 * (1 + persistence) / max(1 - persistence, 1e-6)), int(np.ptp(steps)) + 1
+    blocks = (steps - steps.min()) * max(1, span // length) // span
     return replace(test, groups=series * (blocks.max() + 1) + blocks)
 
 

@@ -48,7 +48,7 @@ class Trial:
         return json.dumps(asdict(self))
 
     @classmethod
-    def from_json(cls, text: str) -> "Trial":
+    def from_json(cls, text: str) -> Trial:
         return cls(**json.loads(text))
 
 

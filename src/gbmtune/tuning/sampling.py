@@ -19,7 +19,7 @@ def sample_size(config: Config, data: Dataset) -> float:
         return np.inf
     if data.target.positive is None:
         return config.search.rows
-    rarer = np.bincount(data.y.astype(np.intp), minlength=2).min()
+    rarer = int(np.bincount(data.y.astype(np.intp), minlength=2).min())
     return max(config.search.rows, _LEAST_OF_THE_RARER_CLASS * len(data) / max(1, rarer))
 
 

@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from compression.zstd import ZstdError
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def read_batches(path: Path, reading: ReadState, whole: bool = False) -> Iterato
     damage = (
         *_DAMAGE,
         *(each.error for each in own if each),
-        xopen.zstd.ZstdError,
+        ZstdError,
         pl.exceptions.PolarsError,
         RuntimeError,
     )

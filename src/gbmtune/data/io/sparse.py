@@ -38,7 +38,7 @@ def is_mostly_nothing(dtype: Any) -> bool:
     return is_sparse_column(dtype) and not np.nan_to_num(float(dtype.fill_value))
 
 
-def as_csr(source: Any) -> "csr_array":
+def as_csr(source: Any) -> csr_array:
     from scipy.sparse import csr_array
 
     if np.ndim(source) != 2 or source.dtype.kind not in "biuf" or source.shape[1] >= KEYS:
@@ -79,7 +79,7 @@ def matrix_table(source: Any, wanted: Collection[str]) -> pl.DataFrame:
     return pl.DataFrame([*columns, _entries(name, matrix.data, matrix.indices, matrix.indptr)])
 
 
-def telling_columns(matrix: "csr_array", y: Array, classes: int) -> tuple[str, ...]:
+def telling_columns(matrix: csr_array, y: Array, classes: int) -> tuple[str, ...]:
     """The names of the columns that say most about these targets."""
     y = y[known := np.flatnonzero(~np.isnan(y))]
     signals = y[:, None] == np.arange(min(classes, 20)) if classes else np.sort(y).searchsorted(y)[:, None]
@@ -105,7 +105,7 @@ def frame_entries(columns: Mapping[str, Any], wanted: Collection[str]) -> tuple[
     return set(names).difference(wanted, (names[at] for at in fullest)), [entries]
 
 
-def entries_matrix(entries: pl.Series, left_out: Sequence[int], only: Sequence[int] = ()) -> "csr_array":
+def entries_matrix(entries: pl.Series, left_out: Sequence[int], only: Sequence[int] = ()) -> csr_array:
     """Rows by keys: without those that are left out and, if any are given, with only those."""
     lists = entries.rechunk().to_arrow()
     keys, values = (part.to_numpy() for part in lists.flatten().flatten())
@@ -114,7 +114,7 @@ def entries_matrix(entries: pl.Series, left_out: Sequence[int], only: Sequence[i
     return sparse_rows(values[kept], keys[kept], kept.searchsorted(starts))
 
 
-def _dense(matrix: "csr_array", places: Array) -> Array:
+def _dense(matrix: csr_array, places: Array) -> Array:
     """[columns, rows]. Unlike SciPy's indexing, this takes no memory for each column of the matrix."""
     dense = np.zeros((len(places), matrix.shape[0]), matrix.dtype if matrix.dtype == np.float32 else np.float64)
     found = np.flatnonzero(np.isin(matrix.indices, places))

@@ -62,7 +62,7 @@ def _write(batches: Iterator[pl.DataFrame], suffix: str, stream: Any) -> None:
             for table in chain([first], (batch.to_arrow() for batch in batches)):
                 try:
                     writer.write_table(table.cast(first.schema))
-                except (ValueError, NotImplementedError):
+                except ValueError, NotImplementedError:
                     raise InputError("A kept column changes its type, which Parquet cannot hold. Write CSV.") from None
         return
     for number, batch in enumerate(batches):

@@ -19,7 +19,7 @@ class Coded:
     ordered: bool = False  # the texts run from low to high
 
     @staticmethod
-    def from_text(text: pl.Series, distinct: pl.Series | None = None) -> "Coded":
+    def from_text(text: pl.Series, distinct: pl.Series | None = None) -> Coded:
         """From a String or Enum column. `distinct` is its values without null, where the caller has them."""
         if not isinstance(dtype := text.dtype, pl.Enum):
             dtype = pl.Enum(text.unique().drop_nulls() if distinct is None else distinct)
@@ -31,7 +31,7 @@ class Coded:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def filter(self, keep: pl.Series) -> "Coded":
+    def filter(self, keep: pl.Series) -> Coded:
         return Coded(self.name, self.codes[keep.to_numpy()], self.texts, self.ordered)
 
     def to_enum(self) -> pl.Series:

@@ -63,7 +63,7 @@ def _extended(hashes: Array, following: Array) -> Array:
     return (hashes ^ (hashes >> 15)) * np.uint32(0x9E3779B1) + following
 
 
-def _ngrams(items: Array, lengths: Array, sizes: tuple[int, ...], width: int = KEYS) -> "csr_array":
+def _ngrams(items: Array, lengths: Array, sizes: tuple[int, ...], width: int = KEYS) -> csr_array:
     """For each row of so many items, the root of each n-gram's share of its n-grams. Long and short rows are alike."""
     rows, hashes, cells = np.repeat(np.arange(len(lengths), dtype=np.int64) << 32, lengths), items, []
     for size in range(1, max(sizes) + 1):

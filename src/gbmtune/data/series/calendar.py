@@ -36,7 +36,7 @@ class Calendar:
     day: float = 0.0  # on a calendar of months: the days from the 1st to a row's date, or -1 for the month's end
 
     @classmethod
-    def of(cls, times: Array, is_date: bool) -> "Calendar":
+    def of(cls, times: Array, is_date: bool) -> Calendar:
         """The calendar whose step is the usual gap between these distinct, rising times."""
         unit: Unit = "number"
         if is_date:

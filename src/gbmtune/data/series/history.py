@@ -41,7 +41,7 @@ class History:
     starts: Array  # [series + 1]: where each begins in `values`
     values: Array  # the target at every step from a series' first known one to its last; NaN in a gap
 
-    def holding(self, keys: Array, steps: Array, y: Array) -> "History":
+    def holding(self, keys: Array, steps: Array, y: Array) -> History:
         """The history of these rows alone. Rows of one series and step, as when clocks go back, give their mean."""
         _, first_rows, series = np.unique(hash_rows(keys.T, len(y)), return_index=True, return_inverse=True)
         firsts, lasts = np.full(len(first_rows), steps.max()), np.full(len(first_rows), steps.min())
@@ -60,7 +60,7 @@ class History:
         series = self.starts.searchsorted(places, "right") - 1
         return series, self.firsts[series] + places - self.starts[series], self.values[places]
 
-    def until(self, cutoff: int) -> "History":
+    def until(self, cutoff: int) -> History:
         """What was known at this step, less what no feature looks back to."""
         series, steps, y = self.observations()
         lasts = np.full(len(self.keys), steps.min())
@@ -68,7 +68,7 @@ class History:
         kept = (steps <= cutoff) & (steps >= lasts[series] - self.windows.memory)
         return self.holding(self.keys[series[kept]], steps[kept], y[kept])
 
-    def extended(self, keys: Array, steps: Array, y: Array) -> "History":
+    def extended(self, keys: Array, steps: Array, y: Array) -> History:
         """With these values, which replace any that were known for the same steps."""
         series, old_steps, old = self.observations()
         kept = ~np.isin(
@@ -181,7 +181,7 @@ class History:
         return self.__getstate__() | parts | {"values": small if is_exact else self.values}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], features: int) -> "History":
+    def from_dict(cls, stored: dict[str, Any], features: int) -> History:
         """`features` is the number of the schema's other features."""
         windows = Windows(int(stored["windows"]["horizon"]), tuple(map(int, stored["windows"]["seasons"])))
         parts: dict[str, Any] = {"calendar": Calendar(**stored["calendar"]), "windows": windows}

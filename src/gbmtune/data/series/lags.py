@@ -29,7 +29,7 @@ class Lag(NamedTuple):
     name: str
     family: Family
     is_forecast: bool  # it estimates the target itself, so it can be part of the trees' starting score
-    compute: Callable[["Past"], Array]
+    compute: Callable[[Past], Array]
 
 
 @dataclass(frozen=True)

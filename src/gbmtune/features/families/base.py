@@ -18,7 +18,7 @@ BLOCK_ROWS = 8192  # whose inputs are copied side by side at once
 
 
 class Learned(NamedTuple):
-    feature: "DerivedFeature"
+    feature: DerivedFeature
     values: Array | None = None  # for the training rows, where `compute` would tell each row its own target
 
 

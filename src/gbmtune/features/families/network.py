@@ -120,7 +120,7 @@ class Network(DerivedFeature):
         gains = self.amounts ** (1 / _GAIN_POWER)
         return gains / gains.sum()
 
-    def with_class_weights(self, factors: Array) -> "Network":
+    def with_class_weights(self, factors: Array) -> Network:
         """Weighing a class multiplies its odds."""
         logs = np.log(np.maximum(factors, 1e-12))
         return replace(self, prior=self.prior + (logs[1] - logs[0] if len(logs) == 2 else logs))

@@ -20,60 +20,60 @@ class Tensor:
 
     dtype: np.dtype[Any]
     operator: str = ""
-    inputs: tuple["Tensor", ...] = ()
+    inputs: tuple[Tensor, ...] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
 
-    def then(self, operator: str, *others: Any, dtype: DTypeLike | None = None, **attributes: Any) -> "Tensor":
+    def then(self, operator: str, *others: Any, dtype: DTypeLike | None = None, **attributes: Any) -> Tensor:
         """The operator on this tensor and the others. A list is of axes or sizes, which ONNX takes as int64."""
         inputs = (constant(each, np.int64 if isinstance(each, list) else self.dtype) for each in others)
         return Tensor(np.dtype(dtype or self.dtype), operator, (self, *inputs), attributes)
 
-    def astype(self, dtype: DTypeLike) -> "Tensor":
+    def astype(self, dtype: DTypeLike) -> Tensor:
         return self if self.dtype == dtype else self.then("Cast", dtype=dtype, to=_element_type(dtype))
 
-    def reshape(self, *shape: int) -> "Tensor":
+    def reshape(self, *shape: int) -> Tensor:
         return self.then("Reshape", list(shape))
 
-    def transpose(self, *axes: int) -> "Tensor":
+    def transpose(self, *axes: int) -> Tensor:
         return self.then("Transpose", perm=axes)
 
-    def isnan(self) -> "Tensor":
+    def isnan(self) -> Tensor:
         return self.then("IsNaN", dtype=bool)
 
-    def equals(self, other: Any) -> "Tensor":
+    def equals(self, other: Any) -> Tensor:
         return self.then("Equal", other, dtype=bool)
 
-    def __getitem__(self, part: slice) -> "Tensor":
+    def __getitem__(self, part: slice) -> Tensor:
         return self.then("Slice", [part.start], [part.stop], [0])
 
-    def __abs__(self) -> "Tensor":
+    def __abs__(self) -> Tensor:
         return self.then("Abs")
 
-    def __add__(self, other: Any) -> "Tensor":
+    def __add__(self, other: Any) -> Tensor:
         return self.then("Add", other)
 
-    def __sub__(self, other: Any) -> "Tensor":
+    def __sub__(self, other: Any) -> Tensor:
         return self.then("Sub", other)
 
-    def __mul__(self, other: Any) -> "Tensor":
+    def __mul__(self, other: Any) -> Tensor:
         return (self.astype(float) if isinstance(other, float) and self.dtype.kind != "f" else self).then("Mul", other)
 
-    def __truediv__(self, other: Any) -> "Tensor":
+    def __truediv__(self, other: Any) -> Tensor:
         return self.then("Div", other)
 
-    def __floordiv__(self, other: int) -> "Tensor":
+    def __floordiv__(self, other: int) -> Tensor:
         return (self - self.then("Mod", other)) / other  # Div alone would round towards zero
 
-    def __lt__(self, other: Any) -> "Tensor":
+    def __lt__(self, other: Any) -> Tensor:
         return self.then("Less", other, dtype=bool)
 
-    def __gt__(self, other: Any) -> "Tensor":
+    def __gt__(self, other: Any) -> Tensor:
         return self.then("Greater", other, dtype=bool)
 
-    def __xor__(self, other: Any) -> "Tensor":
+    def __xor__(self, other: Any) -> Tensor:
         return self.then("BitwiseXor", other)
 
-    def __rshift__(self, bits: int) -> "Tensor":
+    def __rshift__(self, bits: int) -> Tensor:
         return self.then("BitShift", bits, direction="RIGHT")
 
 

@@ -77,7 +77,7 @@ def _first_cells(line: str) -> str:
     return "".join((cell if len(cell) < 30 else "long") + separator for cell, separator in cells) + "end\n"
 
 
-def _records(lines: list[str], reading: ReadState) -> "csv.Reader":  # type: ignore[name-defined]
+def _records(lines: list[str], reading: ReadState) -> csv.Reader:  # type: ignore[name-defined]
     return csv.reader(lines, delimiter=reading.separator or ",", skipinitialspace=True)
 
 
