@@ -6,6 +6,7 @@ That is all Python, every config, and every gbmtune command. Those that start or
 import contextlib
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import distributed
@@ -38,8 +39,9 @@ def project(tmp_path_factory):
     size, town = random.uniform(1, 3, 300), random.choice(["north", "south"], 300)
     table = pl.DataFrame({"size": size, "town": town, "revenue": size + (town == "north") + random.normal(size=300)})
     table = table.with_columns(date=np.datetime64("2024-01-01") + random.permutation(300), id=1, notes=1, order_id=1)
-    for name in ("sales", "march", "new", "next_month"):
+    for name in ("sales", "new", "next_month"):
         table.write_csv(folder / f"{name}.csv")
+    table.with_columns(pl.col("size", "revenue") + 0.01).write_csv(folder / "march.csv")
     table.rename({"revenue": "price"}).write_csv(folder / "diamonds.csv")
     for name in ("titanic", "labelled"):
         table.select("size", "town", Survived=pl.col("revenue") > 2.5).write_csv(folder / f"{name}.csv")
@@ -69,8 +71,9 @@ def run_commands(block):
 
 
 @pytest.mark.parametrize("page", [name for name, text in PAGES.items() if "```python" in text or COMMAND.search(text)])
-def test_the_examples_run(page, project, monkeypatch):
-    folder, table = project
+def test_the_examples_run(page, project, monkeypatch, tmp_path):
+    (original, table), folder = project, tmp_path / "project"
+    shutil.copytree(original, folder)  # so that no page depends on the studies that another has run
     monkeypatch.chdir(folder)
     monkeypatch.setattr(gbmtune, "tune", brief_tune, raising=False)
     # MLflow keeps the default store's relative path for the life of a process, and other tests have used it.

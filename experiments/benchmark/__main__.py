@@ -8,6 +8,7 @@ from experiments.benchmark import (
     accuracy,
     arena,
     commands,
+    estimators,
     forecast,
     inference,
     interfaces,
@@ -25,6 +26,7 @@ from experiments.benchmark import (
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "training": training.main,
+    "estimators": estimators.main,
     "prediction": inference.prediction,
     "explanation": inference.explanation,
     "interfaces": interfaces.main,

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import polars as pl
 import pytest
 
@@ -23,6 +22,8 @@ from gbmtune.features.fold import Fold
 from gbmtune.model.onnx.features import _bits
 from gbmtune.model.onnx.graph import OPSETS, Port, Tensor, make_graph
 from gbmtune.model.training import fit
+
+onnxruntime = pytest.importorskip("onnxruntime")  # it has no build for Python 3.15
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EVERY_FAMILY = {"pair_features": 30, "grid_features": 4, "cross_features": 8, "network_share": 0.7, "tree_depth": 5}

@@ -72,11 +72,9 @@ def fit_forest(
     valid_offset = valid.offset if valid else None
     train, valid = _for_loop(train, loss), _for_loop(valid, loss) if valid else Labels(np.empty(0))
     units = loss.units(train.y, train.weights, train.offset)
-    mean_weight = 1.0 if train.weights is None else float(train.weights.sum() / np.count_nonzero(train.weights))
-    l2 = min(1e30, options.l2 * mean_weight / loss.hessian_unit(units))  # l2 counts in rows of the mean weight
     useful = (len(train.y) + _SEARCH_ROWS) * len(data.train) // _WORKER_VALUES
     workers = max(1, min(threads, stripe_count(len(train.y)), useful))
-    settings = _settings(options, loss, units, data, train, l2, work_limit, workers)
+    settings = _settings(options, loss, units, data, train, work_limit, workers)
     cells = layout.aligned((2 * layout.whole_tiles(len(train.y)),), np.int32)
     train_rows = make_rows(data.train, train.y, train.weights, train.offset, loss, units, options.rounds, cells)
     valid_rows = make_rows(data.valid, valid.y, valid.weights, valid.offset, loss, units, options.rounds)
@@ -162,13 +160,15 @@ def _plain_cells_suffice(loss: Loss, y: Array, units: Units) -> bool:
 
 
 def _settings(
-    options: GBMOptions, loss: Loss, units: Units, data: BinnedData, train: Labels, l2: float,
+    options: GBMOptions, loss: Loss, units: Units, data: BinnedData, train: Labels,
     work_limit: float | None, workers: int,
 ) -> Settings:  # fmt: skip
     features, full_tree = len(data.train), 2**options.tree_depth
     count_bits, spilled_bits = _cell_bits(loss, train, units)
     drawn, wide = max(1, round(options.column_sample * features)), count_bits > 0 and not spilled_bits
     costs = partial(node_costs, data, drawn, options.random_thresholds, wide)
+    # The penalty and the least Hessian count in rows of the mean weight, so scaling all weights changes nothing.
+    mean_weight = 1.0 if train.weights is None else float(train.weights.sum() / np.count_nonzero(train.weights))
     return Settings(
         loss=loss.kind,
         loss_parameter=float(loss.loop_parameter(units)),
@@ -184,8 +184,8 @@ def _settings(
         best_first=options.max_leaves < full_tree,
         min_samples=options.min_samples,
         few_rows=costs(workers).few_rows,
-        min_hessian=loss.min_hessian,
-        l2=l2,
+        min_hessian=loss.min_hessian * mean_weight,
+        l2=min(1e30, options.l2 * mean_weight / loss.hessian_unit(units)),
         features=features,
         drawn_features=drawn,
         random_thresholds=options.random_thresholds,

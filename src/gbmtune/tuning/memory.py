@@ -28,7 +28,7 @@ def peak_bytes(config: Config, table: Dataset, fold_rows: list[int], is_sampled:
     def passing(rows: int, learns: bool = True) -> float:
         """What one fit holds for a while: to learn and bin features, or to grow trees."""
         learning = min(rows, _MOST_LEARNING_ROWS) * 8 * max(2 * features, derived, tokens) * learns
-        histograms = _HISTOGRAM * features * min(256, rows // 100, 2**27 // (_HISTOGRAM * features) + 16)
+        histograms = _HISTOGRAM * features * min(256, rows // 100, 2**27 // (_HISTOGRAM * max(1, features)) + 16)
         return max(learning, rows * (features + derived + 20 + 16 * outputs) + histograms)
 
     search = sum(map(kept, fold_rows)) + min(threads, config.trials, config.search.lag) * passing(max(fold_rows))
