@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 
 import gbmtune
 from gbmtune.cli.main import COMMANDS, application
-from gbmtune.errors import InputError
+from gbmtune.errors import InputError, ModelFileError
+from gbmtune.model.file import pack, unpack
 from gbmtune.study.result import verdict_in_words
 from tests.forecast.tables import START, final, shops, split
 
@@ -47,6 +48,22 @@ def test_changing_later_targets_changes_no_prediction(fitted):
     for predict in (gbmtune.Model.predict, gbmtune.Model.predict_interval):
         np.testing.assert_array_equal(predict(other.scored, test), predict(fitted.scored, test))
     assert other.model.predict(FUTURE).mean() > 3 * fitted.model.predict(FUTURE).mean()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda stored: stored["schema"]["history"].update(firsts=0.5),
+        lambda stored: stored["schema"]["history"]["starts"].put(0, -1),
+        lambda stored: stored["schema"]["history"]["calendar"].update(unit="fortnight"),
+        lambda stored: stored["schema"]["history"]["calendar"].update(start=""),
+        lambda stored: stored["members"][0].update(anchor={"level": 1.0, "terms": []}),
+    ],
+)
+def test_a_damaged_forecast_is_refused_when_it_is_loaded(fitted, damage):
+    damage(stored := unpack(fitted.model.to_bytes()))
+    with pytest.raises(ModelFileError, match="damaged"):
+        gbmtune.Model.from_bytes(pack(stored))
 
 
 def test_a_prediction_depends_neither_on_its_batch_nor_on_saving(fitted):

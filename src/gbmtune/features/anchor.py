@@ -133,7 +133,7 @@ class Anchor:
     @classmethod
     def from_dict(cls, stored: dict[str, Any], columns: int) -> Anchor:
         anchor = replace(cls(**stored), terms=tuple(stored["terms"]))
-        if not all(index in range(columns) for index in anchor.inputs):
+        if not all(type(index) is int and index in range(columns) for index in anchor.inputs):
             raise ValueError("the anchor refers to a column that does not exist")
         anchor._centre(lambda _: np.ones(1))  # a malformed anchor fails now, not in some later prediction
         return anchor

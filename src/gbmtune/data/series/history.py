@@ -186,15 +186,18 @@ class History:
         windows = Windows(int(stored["windows"]["horizon"]), tuple(map(int, stored["windows"]["seasons"])))
         parts: dict[str, Any] = {"calendar": Calendar(**stored["calendar"]), "windows": windows}
         parts |= {"key_features": tuple(stored["key_features"]), "values": stored["values"].astype(np.float64)}
+        parts |= {name: stored[name].astype(np.int64, casting="safe").ravel() for name in ("firsts", "starts")}
         history = cls(**stored | parts)
         if (
-            not all(index in range(features) for index in (history.time, *history.key_features))
+            not all(type(index) is int and index in range(features) for index in (history.time, *history.key_features))
             or history.keys.shape != (len(history.lasts), len(history.key_features))
-            or history.starts[-1] != len(history.values)
+            or len(history.starts) != len(history.firsts) + 1
+            or (history.starts[0], history.starts[-1]) != (0, *history.values.shape)
             or np.isnan(history.values[[history.starts[:-1], history.starts[1:] - 1]]).any()
             or min(windows.horizon, *windows.seasons, history.calendar.size, np.diff(history.starts).min()) <= 0
         ):
             raise ValueError("the history does not fit the columns")
+        history.fill(np.zeros((1, features + len(windows.lags))))  # a malformed calendar fails now, not in a prediction
         return history
 
 
