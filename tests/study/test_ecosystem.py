@@ -23,7 +23,7 @@ from gbmtune.tuning.problem import load_problem
 from gbmtune.tuning.search import Search, needed
 from gbmtune.tuning.space import distributions
 from gbmtune.tuning.supplied import Supplied
-from tests.helpers import essence, houses, problem, runs, searched, tune
+from tests.helpers import command, essence, houses, problem, runs, searched, tune
 
 
 def with_objects(trials=12, **objects):
@@ -128,6 +128,14 @@ def test_callbacks_tags_and_the_active_run(store, folder, monkeypatch):
     )
     assert mlflow.get_parent_run(result.run_id).info.run_id == mine.info.run_id
     assert {"team": "pricing", "try": "2"}.items() <= mlflow.get_run(result.run_id).data.tags.items()
+
+
+def test_a_scorer_never_meets_a_half_imported_pandas(store):
+    body = "assert sys.modules['pandas'].DataFrame; return -abs(model.predict(X) - y).sum()"
+    Path("mine.py").write_text(f"import sys\ndef fit(model, X, y): {body}")
+    process = command("tune", "houses.csv", "--target=price", "--metric=mine:fit", "--trials=1", "--option=rounds=5")
+    printed, errors = process.communicate()
+    assert (process.returncode, "maximising fit" in printed, "failed" in printed) == (0, True, False), errors
 
 
 def test_the_shell_imports_a_metric_and_no_stored_file_does(store):

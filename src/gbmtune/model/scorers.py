@@ -1,6 +1,7 @@
 """A scikit-learn scorer as a Metric. scikit-learn is slow to import, so only a study with a scorer imports it."""
 
 import hashlib
+import importlib
 import inspect
 import math
 import pkgutil
@@ -133,6 +134,8 @@ def _scorer_names() -> list[str]:
 
 def _as_metric(scorer: Any, name: str, labels: Array | None, loss: Loss, data: Dataset) -> Metric:
     """Try the scorer on made-up predictions: that refuses an unsuitable one early, and shows what kind it is."""
+    # scikit-learn takes pandas from sys.modules, and fails if the thread that loads MLflow has half imported it.
+    importlib.import_module("pandas")
     if inspect.isfunction(scorer) and len(inspect.getfullargspec(scorer).args) == 2:
         raise InputError(
             f"The metric {name} takes two arguments, but a scorer takes (estimator, X, y). "
