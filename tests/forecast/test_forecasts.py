@@ -54,6 +54,7 @@ def test_changing_later_targets_changes_no_prediction(fitted):
     "damage",
     [
         lambda stored: stored["schema"]["history"].update(firsts=0.5),
+        lambda stored: stored["schema"]["history"].update(name=[]),
         lambda stored: stored["schema"]["history"]["starts"].put(0, -1),
         lambda stored: stored["schema"]["history"]["calendar"].update(unit="fortnight"),
         lambda stored: stored["schema"]["history"]["calendar"].update(start=""),

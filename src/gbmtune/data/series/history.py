@@ -190,6 +190,7 @@ class History:
         history = cls(**stored | parts)
         if (
             not all(type(index) is int and index in range(features) for index in (history.time, *history.key_features))
+            or not isinstance(history.name, str)
             or history.keys.shape != (len(history.lasts), len(history.key_features))
             or len(history.starts) != len(history.firsts) + 1
             or (history.starts[0], history.starts[-1]) != (0, *history.values.shape)

@@ -29,7 +29,7 @@ class Lookup(DerivedFeature):
     @classmethod
     def pack(cls, features: Sequence[Self], places: list[list[int]]) -> tuple[Any, ...]:
         sizes = np.array([[len(feature.values)] for feature in features])
-        values = np.concatenate([np.append(feature.values, np.nan) for feature in features])
+        values = np.concatenate([part for feature in features for part in (feature.values, [np.nan])])
         return np.array([place for (place,) in places]), 1.0 * sizes, (sizes + 1).cumsum(axis=0) - sizes - 1, values
 
     @staticmethod
