@@ -180,3 +180,25 @@ def test_the_commands_forecast_with_no_other_flag(store, folder):
 
     refitted = gbmtune.refit("sales-sales", pl.concat([PAST, FUTURE]), quiet=True)
     assert refitted.cutoff == str(FUTURE["date"].max())
+
+
+def test_a_quantile_of_a_series_that_starts_near_zero_stays_near_it():
+    sales = np.arange(60) + np.random.default_rng(1).normal(size=60)
+    table = pl.DataFrame({"date": (np.datetime64("2018-01") + np.arange(60)).astype("M8[D]"), "sales": sales})
+    model = final(table, loss="quantile", quantile=0.9, trials=3, rounds=None).model
+    assert np.abs(model.predict(model.future_rows(12)) - np.arange(60, 72)).max() < 12
+
+
+@pytest.mark.parametrize(("days", "side"), [(100, "after"), (4000, "after"), (-19_000, "before")])
+def test_a_mistyped_date_is_refused_by_name(days, side):
+    stray = PAST[-1:].with_columns(pl.col("date") + pl.duration(days=days))
+    with pytest.raises(InputError, match=f"{stray['date'][0]} in 'date' lies .* {side} nearly all others"):
+        final(pl.concat([PAST, stray]))
+
+
+def test_evaluating_a_cumulative_file_scores_only_the_rows_after_the_cutoff(fitted):
+    with pytest.warns(UserWarning, match="not after the model's cutoff"):
+        whole = fitted.model.evaluate(pl.concat([PAST, FUTURE]))
+        with pytest.raises(InputError, match="No row is later"):
+            fitted.model.evaluate(PAST)
+    assert (whole.rows, whole.scores) == (len(FUTURE), fitted.model.evaluate(FUTURE).scores)

@@ -102,3 +102,10 @@ def test_a_model_that_never_says_positive_shows_a_threshold_that_would(store):
     f1 = 2 * (is_rare & (chances > threshold)).sum() / (is_rare.sum() + sum(chances > threshold))
     assert f1 > 0.8 * np.max(2 * precision * recall / np.maximum(precision + recall, 1e-9))
     assert not tune(table, trials=1, study="rare", metric="f1").threshold_advice
+
+
+def test_scores_on_different_test_files_are_not_compared(store):
+    easy, hard = houses(100, seed=1), houses(100, seed=2).with_columns(pl.col("price") * 3)
+    tune(test_data=easy, trials=1)
+    later = tune(test_data=hard, trials=1)
+    assert later.is_best and "What changed: the test rows" in repr(later)

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import gbmtune
+from gbmtune.config.settings import Config
 from gbmtune.data import limits
 from gbmtune.data.inference import make_dataset
 from gbmtune.data.roles import Roles
@@ -16,6 +17,7 @@ from gbmtune.model.training import fit
 from gbmtune.options import GBMOptions
 from gbmtune.tuning import full_size
 from gbmtune.tuning.final_model import make_final_model
+from gbmtune.tuning.problem import load_problem
 from tests.helpers import houses, problem, searched, tune
 
 TABLE, FRESH = houses(6000), houses(2000, seed=1)
@@ -137,3 +139,16 @@ def test_a_study_that_would_outgrow_the_memory_is_refused_at_its_start(monkeypat
     monkeypatch.setattr(limits, "_ulimit_room", lambda: [2e8])
     with pytest.raises(InputError, match=r"This study needs about 0\.3\d GB"):
         problem(TABLE)
+
+
+def test_with_a_test_file_the_baseline_learns_from_the_same_rows():
+    table = TABLE.with_row_index("day").with_columns(price=pl.col("price") + 2000 * (pl.col("day") >= 5400))
+    config = Config.load(**SAMPLED | {"trials": 1, "target": "price", "time": "day", "horizon": 0})
+    verdict = make_final_model(searched(load_problem(config, table[:5500], table[5500:])), 1).verdict
+    assert verdict.baselines["untuned"].score == verdict.score
+
+
+def test_a_number_that_tells_the_time_never_drifts():
+    table = TABLE.with_row_index("day").with_columns(pl.col("day") // 7)
+    model = make_final_model(searched(problem(table[:3000], trials=1, time="day", horizon=0)), 1).model
+    assert model.evaluate(table[3000:]).drift.is_empty()

@@ -86,3 +86,13 @@ def test_an_unusable_offset_is_refused(change, words):
 def test_what_an_offset_is_taken_for(name, offset, target, loss, is_raw):
     study = problem(policies(1000, 0).select("age", offset.alias(name), y=target), target="y", offset=name)
     assert (study.config.options.get("loss"), study.dataset.schema.offset.is_raw) == (loss, is_raw)
+
+
+def test_an_exposure_is_no_log_just_because_its_name_starts_so():
+    random = np.random.default_rng(0)
+    logins = random.integers(0, 15, 600)
+    table = pl.DataFrame({"age": random.random(600), "logins": logins, "claims": random.poisson(logins / 2)})
+    with pytest.raises(InputError, match="The exposure 'logins' is 0 in"):
+        tuned(table, offset="logins")
+    model = tuned(table.filter(pl.col("logins") > 0), offset="logins").model
+    assert model.predict(pl.DataFrame({"age": 0.5, "logins": [2, 14]})) == pytest.approx([1, 7], rel=0.2)

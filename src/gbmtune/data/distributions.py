@@ -28,7 +28,10 @@ class Distributions:
     @classmethod
     def of(cls, data: Dataset) -> Distributions:
         schema = data.schema
-        values = _sampled_inputs(data, int(np.clip(_VALUES // max(1, len(schema.inputs)), _FEWEST_ROWS, _MOST_ROWS)))
+        sample = _sample(data, int(np.clip(_VALUES // max(1, len(schema.inputs)), _FEWEST_ROWS, _MOST_ROWS)))
+        values, is_time = _inputs(sample), np.array([column.kind == "date" for column in schema.inputs], bool)
+        if sample.order is not None:  # a number that tells the time, as a week's does
+            is_time |= (np.sign(np.diff(values)) == np.sign(np.diff(sample.order.astype(np.int64)))).all(axis=1)
         for codes, column in zip(values, schema.inputs, strict=True):
             if 100 * (levels := column.unordered_levels) > len(data):
                 # Even if nothing changes, new rows have unseen levels as often as these have a level to themselves.
@@ -43,14 +46,14 @@ class Distributions:
         )
         below = np.where((deciles == lower) | (deciles == higher), np.nextafter(deciles, -np.inf), deciles)
         edges = np.sort(np.hstack([below, deciles]))
-        edges[[column.kind == "date" for column in schema.inputs]] = np.inf  # new rows are bound to be later
+        edges[is_time] = np.inf  # new rows are bound to be later
         return cls(edges, _histograms(values, edges).astype(np.uint16))
 
     def shifts(self, data: Dataset) -> pl.DataFrame:
         """For each input, its population stability index. It has `drifted` if that is large, and passes a G-test."""
         from scipy.special import chdtrc, xlogy  # predicting does not need SciPy
 
-        counts = np.array([self.counts, _histograms(_sampled_inputs(data, _NEW_ROWS), self.edges)])
+        counts = np.array([self.counts, _histograms(_inputs(_sample(data, _NEW_ROWS)), self.edges)])
         rows = counts.sum(axis=2, keepdims=True)
         pooled = np.maximum(counts.sum(axis=0) / rows.sum(axis=0), 1e-30)
         old, new = counts / rows + _LEAST_SHARE
@@ -68,10 +71,14 @@ class Distributions:
         return cls(**stored)
 
 
-def _sampled_inputs(data: Dataset, most: int) -> Array:
+def _sample(data: Dataset, most: int) -> Dataset:
+    if len(data) <= most:
+        return data
+    return data.take(np.sort(np.random.default_rng(0).choice(len(data), most, replace=False)))
+
+
+def _inputs(data: Dataset) -> Array:
     """[inputs, rows]: the first feature of each."""
-    if len(data) > most:
-        data = data.take(np.sort(np.random.default_rng(0).choice(len(data), most, replace=False)))
     firsts = [data.schema.features_of[column.name][0] for column in data.schema.inputs]
     return np.array(data.matrix.T[firsts], np.float64, order="C", copy=None)
 

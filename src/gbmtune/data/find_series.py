@@ -21,9 +21,13 @@ _FEWEST_STEPS, _MOST_KEYS, _MOST_CANDIDATES, _SAMPLE_ROWS = 12, 4, 200, 50_000
 _LEAST_FOLLOWED = 0.5  # of the rows must be followed by one of their series at the table's next time
 _HORIZONS_IN_TABLE = 5  # the default horizon is at most this fraction of the table
 _LEAST_GAIN = 0.002  # of the rows, for a column to be worth taking as a series' name
-_MOST_GAPS = 0.05
+_MOST_GAPS, _MOST_STRAYS = 0.05, 0.002
 _PERIOD_WORDS = {"year", "yr", "quarter", "month", "week", "wk", "day", "hour", "period", "date", "t", "ds", "ts"}
 _USUAL_SEASONS = (4, 7, 12, 24, 52, 168)
+
+
+class _StrayTime(InputError):
+    """The table is a set of series, but one of its times looks mistyped."""
 
 
 def find_series(table: StudyTable) -> tuple[StudyTable, History | None]:
@@ -34,7 +38,7 @@ def find_series(table: StudyTable) -> tuple[StudyTable, History | None]:
     try:
         history, doubts = _history(table.dataset, roles, is_asked)
     except InputError as error:
-        if is_asked:
+        if is_asked or isinstance(error, _StrayTime):
             raise
         return replace(table, decisions=(*table.decisions, f"This is no forecast of series. {error}")), None
     # The time, or a series' name, may well tell a series' level.
@@ -93,6 +97,7 @@ def _history(data: Dataset, roles: Roles, is_asked: bool) -> tuple[History, list
     if not (is_asked or (is_calendar and _followed(cells) >= _LEAST_FOLLOWED * len(data))):
         raise InputError("No columns put the rows in series with one row for each time. If some do, give --series.")
 
+    _refuse_stray_times(steps, calendar, roles)
     span = int(steps.max()) + 1
     horizon = roles.horizon or max(1, min(calendar.usual_horizon, span // _HORIZONS_IN_TABLE))
     if 3 * horizon > span:
@@ -117,6 +122,24 @@ def _history(data: Dataset, roles: Roles, is_asked: bool) -> tuple[History, list
     # The main season is the longest that the table has often, as a week is in a table of hours.
     seasons.sort(key=lambda season: (6 * season > span or season == 364, -season))
     return replace(history, windows=Windows(horizon, tuple(seasons))), doubts
+
+
+def _refuse_stray_times(steps: Array, calendar: Calendar, roles: Roles) -> None:
+    """A few rows long after all others would end every other series, and ones long before would stretch the table."""
+    times, counts = np.unique_counts(steps)
+    gaps, before = np.diff(times), np.cumsum(counts)[:-1]
+    few = max(1, min(len(steps) * _MOST_STRAYS, np.median(counts) / 2))
+    is_early, is_late = before <= few, len(steps) - before <= few
+    inner = gaps[~is_early & ~is_late]
+    far = max(roles.horizon or 0, min(calendar.usual_horizon, inner.sum() // _HORIZONS_IN_TABLE), _FEWEST_STEPS)
+    late = np.flatnonzero(is_late & (gaps > max(far, 3 * inner.max(initial=0))))
+    early = np.flatnonzero(is_early & (gaps > max(far, inner.sum())))
+    if len(late) or len(early):
+        gap, time, side = (late[0], late[0] + 1, "after") if len(late) else (early[-1], early[-1], "before")
+        raise _StrayTime(
+            f"The time {calendar.label(times[time])} in {roles.time!r} lies {calendar.span(int(gaps[gap]))} {side} "
+            "nearly all others. Correct it or remove its row, or give --horizon 0 for no forecast."
+        )
 
 
 def _share_of_gaps(history: History, steps: Array) -> float:

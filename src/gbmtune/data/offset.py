@@ -38,10 +38,11 @@ def _is_logged(data: Dataset, name: str) -> bool:
     values = _values(data, name)
     if np.abs(values).max() > _LARGEST_LOG or not (values.min() < 0 or _has_log_name(name)):
         return False
-    if values.min() <= 0:
+    if values.min() < 0 or data.y[values == 0].any():  # no exposure, no count
         return True
     # These are Poisson's log likelihoods of one rate for all rows.
-    undone, plain = (np.sum(data.y * np.log(each / each.sum())) for each in (np.exp(values), values))
+    counted = data.y > 0
+    undone, plain = (data.y[counted] @ np.log(each[counted] / each.sum()) for each in (np.exp(values), values))
     return bool(undone >= plain)
 
 

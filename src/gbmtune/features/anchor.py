@@ -66,7 +66,9 @@ class Anchor:
         """The rows with the target that the trees fit. A ratio weighs by its centre, as in the true likelihood."""
         if not options.has_log_link:
             y = (data.y - self._centre(data.column)) / self._scale(data.column)
-            return replace(data, y=y) if self.scale is None else replace(data, y=_limited(y), weights=_weights(data))
+            if self.scale is None:
+                return replace(data, y=y)
+            return replace(data, y=_limited(y, data), weights=_weights(data))
         mean = np.exp(self._log_centre(data.column))
         power = {"poisson": 1.0, "gamma": 2.0}.get(str(options.loss), options.tweedie_power)
         weights = _weights(data) if self.scale is not None else 1.0 if data.weights is None else data.weights
@@ -159,7 +161,11 @@ def _weights(data: Dataset) -> Array:
     return weights if data.weights is None else weights * data.weights
 
 
-def _limited(y: Array) -> Array:
+def _limited(y: Array, data: Dataset) -> Array:
     """A series that has hardly moved has a tiny scale, and its first real move must not decide every tree."""
-    farthest = max(_FARTHEST, float(np.quantile(np.abs(y), 0.999, method="lower")))
+    history = data.schema.history
+    assert history is not None
+    known = data.column(data.schema.features_of[history.name][KNOWN])
+    settled = y[known >= min(history.windows.level, known.max())]  # a scale from a few steps may be far too small
+    farthest = max(_FARTHEST, float(np.quantile(np.abs(settled), 0.999, method="lower")))
     return y.clip(-farthest, farthest)

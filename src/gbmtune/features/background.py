@@ -12,7 +12,7 @@ def background_rows(data: Dataset) -> Array:
     """[rows, features]. The first 8, the first 16 and all of them each cover every column evenly.
 
     A column's values are its quantiles. They are dealt out in the order of some real rows' values, which keeps the
-    columns' correlations roughly, and stores no real row.
+    columns' correlations roughly. Only columns that rise strictly together keep one real row's values.
     """
     sample = data.take(np.resize(sample_rows(len(data), _SAMPLE_ROWS), max(_ROWS, min(len(data), _SAMPLE_ROWS)))).matrix
     # Each block of rows takes quantiles that lie between those of the blocks before it.

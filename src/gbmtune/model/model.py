@@ -188,6 +188,10 @@ class Model(FittedEstimator):
         """
         name, weights = (weight, None) if isinstance(weight, str) else (None, weight)
         data = dataset_for(self.schema, self.target, rows, name, y, weights, ReadOptions(**read_options))
+        if self.schema.history:
+            data = data.take(np.flatnonzero(~self.schema.history.knows(data.matrix)))
+            if not len(data):
+                raise InputError(f"No row is later than the model's cutoff, {self.cutoff}, so none can test it.")
         self.scoring_loss.check(data.y, training=False)
         outcome = self.outcome(self.raw_scores(data.matrix, threads), data.y, data.weights, data.scales)
         try:

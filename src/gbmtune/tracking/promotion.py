@@ -131,6 +131,9 @@ def _changes(new: _Entry, old: _Entry) -> list[str]:
     # The fingerprint also changes with a column's kind, which is only another way to model the same values.
     elif not changes and ours == theirs and differs("data.fingerprint"):
         changes.append("the values in the rows")
+    has_own_test = any("data.own_test" in each.run.data.params for each in (new, old))
+    if not changes and ours == theirs and has_own_test and differs("data.test_fingerprint"):
+        changes.append("the test rows")
     return changes
 
 

@@ -89,12 +89,9 @@ def backtest(table: StudyTable, history: History, config: Config, own_test: Any,
 
 def _later_rows(data: Dataset, source: Any, weight: str | None, config: Config) -> Dataset:
     """The rows of the user's test table that can be forecast. Reading it warns of the others."""
-    test, history = (
-        dataset_for(data.schema, data.target, source, weight, read_options=config.read),
-        history_of(data.schema),
-    )
-    series, steps = history.series_of(test.matrix), history.calendar.steps(test.column(history.time))
-    if not len(later := np.flatnonzero((series >= 0) & (steps > history.lasts[series]))):
+    test = dataset_for(data.schema, data.target, source, weight, read_options=config.read)
+    history = history_of(data.schema)
+    if not len(later := np.flatnonzero((history.series_of(test.matrix) >= 0) & ~history.knows(test.matrix))):
         raise InputError("No test row is of a known series and later than its last row, so none can test a forecast.")
     return test.take(later)
 

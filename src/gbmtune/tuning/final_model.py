@@ -170,7 +170,13 @@ def _promoted(search: Search, threads: int, deadline: float, check: Callable[...
         fold = Fold(every, None, sample)  # the earlier fold's bins go
         models = {number: problem.objective.fit(fold, each, threads, check).model for number, each in options.items()}
         final = replace(final, model=_blend_of(search, models, blend, fold, oof, threads), rows=len(every))
-        final = final if problem.has_test_share else replace(final, scored=final.model, scored_rows=final.rows)
+        if not problem.has_test_share:  # the baseline must have learned from the same rows as the model
+            final = replace(final, scored=final.model, scored_rows=final.rows)
+            untuned = [
+                _blend_of(search, models, {t.number: 1.0}, fold, done[t.number].fit.valid_raw, threads)
+                for t in _untuned(search)
+                if untuned and t.number in blend
+            ]
     return _Made(final, untuned[0] if untuned else None, sample)
 
 

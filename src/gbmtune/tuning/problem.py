@@ -160,6 +160,7 @@ class Problem:
         data = {"fingerprint": self.table.fingerprint, "rows": self.dataset.table_rows}
         if test := self.test:
             data |= {"test_fingerprint": digest(test.matrix.tobytes() + test.y.tobytes()), "test_rows": len(test)}
+            data |= {} if self.has_test_share else {"own_test": True}
         validation = settings["validation"] | {"folds": len(self.folds)}
         validation["test_fraction"] = _test_fraction(self.config, self.has_own_folds, self.table.dataset)
         del validation["folds_by_rows"]

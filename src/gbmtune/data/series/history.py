@@ -108,6 +108,11 @@ class History:
         """Each encoded row's position among the keys, or -1 for a new series."""
         return self.series_of_keys(matrix[:, self.key_features])
 
+    def knows(self, matrix: Array) -> Array:
+        """Whether each encoded row is no later than its series' last value, so that it cannot test a forecast."""
+        series = self.series_of(matrix)
+        return (series >= 0) & (self.calendar.steps(matrix[:, self.time]) <= self.lasts[series])
+
     def series_of_keys(self, keys: Array) -> Array:
         hashes = hash_rows(keys.T, len(keys))
         places = self._hashes.searchsorted(hashes).clip(max=len(self.keys) - 1)
