@@ -185,7 +185,7 @@ def test_the_commands_forecast_with_no_other_flag(store, folder):
 def test_a_quantile_of_a_series_that_starts_near_zero_stays_near_it():
     sales = np.arange(60) + np.random.default_rng(1).normal(size=60)
     table = pl.DataFrame({"date": (np.datetime64("2018-01") + np.arange(60)).astype("M8[D]"), "sales": sales})
-    model = final(table, loss="quantile", quantile=0.9, trials=3, rounds=None).model
+    model = final(table, loss="quantile", quantile=0.9, trials=3, rounds=3000).model
     assert np.abs(model.predict(model.future_rows(12)) - np.arange(60, 72)).max() < 12
 
 

@@ -214,7 +214,7 @@ def test_a_date_part_does_not_stand_in_for_a_trend_in_orders():
         random = np.random.default_rng(0)
         day = random.integers(0, days, 4000)
         sales = day / 4 + season * np.sin(day * 2 * np.pi / 365) + random.normal(0, 10, len(day))
-        table = pl.DataFrame({"date": START + day, "shipped": START + day + 3, "sales": sales})
+        table = pl.DataFrame({"date": START + day, "shipped": START + (day + 3), "sales": sales})
         schema = problem(table).dataset.schema
         return {schema.features[index].name for index in schema.hidden}
 
