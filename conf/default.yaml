@@ -78,6 +78,9 @@ search:
       rolling_features: [false, true]
       seasonal_features: [false, true]
   rows: 200000            # with one fold of over twice as many rows, trials train on a sample of this size
+  large_starts:           # these then run before `starts`: they get furthest in a short time
+    - {max_leaves: 48, pair_features: 20, min_samples: 20, row_sample: 0.5, learning_rate: 0.08}
+    - {max_leaves: 128, min_samples: 20, row_sample: 0.7, learning_rate: 0.08}
   reward: blend           # a sampled trial is judged by what it adds to the starting points' blend; or by its score
   random_trials: 6        # the sampler draws at random until it has seen this many results
   lag: 8                  # a trial sees the trials at least this far before it, so this many can run at once

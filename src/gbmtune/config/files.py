@@ -15,8 +15,8 @@ _REPLACED_WHOLE = {"space", "folds_by_rows", "kinds", "monotone", "class_weight"
 def merge_settings(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """Sections merge key by key. A search space is replaced whole, and the old one's starting points go with it."""
     result: dict[str, Any] = dict(under) | ({"starts": []} if "space" in over and "space" in under else {})
-    if "forecast" in under and over.keys() & {"space", "starts"}:  # the user's own search serves forecasts too
-        result["forecast"] = None
+    if "forecast" in under and over.keys() & {"space", "starts"}:  # the user's own search serves every table
+        result |= {"forecast": None, "large_starts": []}
     for key, value in over.items():
         is_section = isinstance(value, Mapping) and isinstance(under.get(key), Mapping)
         result[key] = merge_settings(under[key], value) if is_section and key not in _REPLACED_WHOLE else value

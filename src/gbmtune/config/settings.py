@@ -91,6 +91,7 @@ class SearchSettings(_Section):
     reward: Literal["score", "blend"] = "score"
     forecast: ForecastSearch | None = None
     rows: Annotated[int, Field(ge=100)] | None = None
+    large_starts: list[Changes] = []
 
 
 class Final(_Section):
@@ -183,6 +184,11 @@ class Config(_Section):
         search = self.search.model_copy(update={**dict(self.search.forecast), "forecast": None})
         return self.model_copy(update={"search": search})
 
+    def for_sample(self) -> Config:
+        """With the starting points for a large table before the others."""
+        starts = {"starts": [*self.search.large_starts, *self.search.starts], "large_starts": []}
+        return self.model_copy(update={"search": self.search.model_copy(update=starts)})
+
     def trial_options(self, changes: Changes, origin: Origin = "sampled") -> GBMOptions:
         """The options that the user has fixed win over all others."""
         base = {} if origin == "default" else self.search.base
@@ -196,7 +202,7 @@ class Config(_Section):
             for value in ((values.low, values.high) if isinstance(values, Range) else values)
         ]
         starts = [self.trial_options(changes, origin) for origin, changes in self.starts]
-        return starts + [self.trial_options(changes) for changes in [{}, *ends]]
+        return starts + [self.trial_options(changes) for changes in [{}, *ends, *self.search.large_starts]]
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -218,7 +218,7 @@ class Schema:
         check_memory(
             size * height * len(self.features), f"A table of {height:,} rows and {len(self.features):,} features"
         )
-        matrix = np.empty((len(self.features), height), f"f{size}")
+        matrix = np.zeros((len(self.features), height), f"f{size}")
         terms: list[Terms] = []
         for column, values in zip(self.inputs, parsed, strict=True):
             for position, feature in zip(self.features_of[column.name], column.encode(values), strict=False):

@@ -157,6 +157,9 @@ def _promoted(search: Search, threads: int, deadline: float, check: Callable[...
         (oofs[number] for number in blend), blend.values()
     )
     model = _blend_of(search, models, blend, fold, oof, threads)
+    metric = problem.metric
+    if done[best.number].was_hurried and metric.loss(model.scores[metric.name]) > metric.loss(best.score):
+        return None
     untuned = [
         _blend_of(search, models, {t.number: 1.0}, fold, done[t.number].fit.valid_raw, threads)
         for t in _untuned(search)

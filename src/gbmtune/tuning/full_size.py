@@ -18,17 +18,17 @@ from gbmtune.data.splits import encoded_rows
 from gbmtune.features.fold import Fold
 from gbmtune.model.training import Fit
 from gbmtune.options import GBMOptions
-from gbmtune.tuning.policy import MOST_RATE, hurried_rate
+from gbmtune.tuning.policy import hurried_rate
 from gbmtune.tuning.records import Trial
 from gbmtune.tuning.search import Search
 
 MOST_MEMBERS = 3
 _MOST_LEAVES, _MOST_ROUNDS = 256, 20_000
 _DECENT_RATE = 0.12  # a second member is worth more than a rate below this
-_FEWEST_ROUNDS = 120  # if fewer fit in the time, rows are left out
+_FEWEST_ROUNDS = 300  # if fewer fit in the time, rows are left out
+_RATE_OF_ONE_ROUND = 4.0  # a rate above this, over the root of the rounds, adds more noise than it gains in reach
 _LEAST_GROWTH = 1.5  # over the sample, for a fit to be worth making
-# The work for a row: of each feature before the first round, of the network, and the factor for outgrowing the cache.
-_FEATURE_WORK, _NETWORK_WORK, _LARGE_FACTOR = 25.0, 2500.0, 1.3
+_FEATURE_WORK, _NETWORK_WORK = 25.0, 2500.0  # for a row, before the first round: of each feature, and of the network
 
 
 class Promoted(NamedTuple):
@@ -52,22 +52,25 @@ class _Estimate:
         growth, options = rows / problem.fold_rows, problem.options(trial.changes, trial.origin)
         leaves = min(options.max_leaves, 2**options.tree_depth)
         # More rows bear larger trees, and more of them.
-        more = {"max_leaves": max(options.max_leaves, min(_MOST_LEAVES, round(leaves * growth**0.5)))}
+        more = {"max_leaves": max(options.max_leaves, min(_MOST_LEAVES, round(leaves * growth**0.25)))}
         more["rounds"] = max(options.rounds, _MOST_ROUNDS if options.early_stopping_rounds else 0)
         more["tree_depth"] = options.tree_depth + round(math.log2(growth) / 2) * (leaves < _MOST_LEAVES)
         options = options.updated(more | problem.config.options)
         if trial.skipped_network or not has_network:
             options = replace(options, network_share=0.0)
-        larger = min(options.max_leaves, 2**options.tree_depth) / leaves
         features = (
             len(model.schema.features) + options.pair_features + 3 * (options.cross_features + options.grid_features)
         )
         return cls(
             options,
-            model.history.best_round * model.options.learning_rate * growth**0.5,
-            trial.work / len(model.history.train) * growth * larger**0.3 * _LARGE_FACTOR,
+            model.history.best_round * model.options.learning_rate * growth**0.25,
+            trial.work / len(model.history.train) * growth,  # the larger trees' extra nodes are cheap beside the rows
             rows * (_FEATURE_WORK * features + _NETWORK_WORK * (options.network_share > 0)),
         )
+
+    @property
+    def least_work(self) -> float:
+        return self.setup_work + _FEWEST_ROUNDS * self.round_work
 
     def work(self, rate: float) -> float:
         return self.setup_work + self.round_work * self.reach / max(rate, self.options.learning_rate)
@@ -85,7 +88,7 @@ def affordable_fold(search: Search, trial: Trial, threads: int, seconds: float) 
     """All training rows, or as many as this trial can be fitted on in time; None if hardly more than the sample."""
     sample, train = search.problem.folds[0], search.problem.full_train
     estimate = _Estimate.of(search, trial, len(train), has_network=False)
-    share = seconds * work_speed(search, threads) / (estimate.setup_work + _FEWEST_ROUNDS * estimate.round_work)
+    share = seconds * work_speed(search, threads) / estimate.least_work
     if share * len(train) < _LEAST_GROWTH * len(sample.train):
         return None
     return Fold(train if share >= 1 else _with_more_rows(sample.train, train, share), sample.valid, sample)
@@ -99,13 +102,15 @@ def fit_full_size(
     for at, trial in enumerate(trials):
         started, estimate = time.monotonic(), _Estimate.of(search, trial, rows)
         work_left = (deadline - started) * speed
-        if done and work_left < estimate.work(MOST_RATE):
+        if done and work_left < min(estimate.work(0), estimate.least_work):
             continue
         share = 1 / int(np.clip(work_left / estimate.work(_DECENT_RATE), 1, len(trials) - at))
         if estimate.setup_work > share * work_left / 3:
             estimate = _Estimate.of(search, trial, rows, has_network=False)
         in_time, limit = max(1.0, share * work_left - estimate.setup_work), _work_limit(search, rows)
-        rate = hurried_rate(estimate.options.learning_rate, estimate.reach, min(in_time, limit) / estimate.round_work)
+        rounds = min(in_time, limit) / estimate.round_work
+        reach = min(estimate.reach, _RATE_OF_ONE_ROUND * rounds**0.5)
+        rate = hurried_rate(estimate.options.learning_rate, reach, rounds)
         options = estimate.options.updated({"learning_rate": rate} | problem.config.options)
         ends = started + share * (deadline - started)
 

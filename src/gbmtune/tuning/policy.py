@@ -14,7 +14,7 @@ from gbmtune.config.settings import Cost, Pruning, Validation, WorkLimit
 from gbmtune.model.metrics import Metric
 from gbmtune.tuning.records import Trial
 
-MOST_RATE = 0.4
+_MOST_RATE = 0.4
 _FULL_FEATURES, _FULL_OUTPUTS = 200, 4
 
 
@@ -33,7 +33,7 @@ def counted_cells(features: float, outputs: int) -> float:
 
 def hurried_rate(rate: float, reach: float, rounds: float) -> float:
     """The learning rate at which so many rounds get as far as `reach`, which is rounds times rate."""
-    return max(rate, min(MOST_RATE, round(reach / max(rounds, 1), 3)))
+    return max(rate, min(_MOST_RATE, round(reach / max(rounds, 1), 3)))
 
 
 def work_limit(limit: WorkLimit | None, cells: float, is_start: bool) -> float:

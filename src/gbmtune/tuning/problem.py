@@ -236,11 +236,14 @@ def load_problem(config: Config, rows: Any = None, test_rows: Any = None, suppli
         table, data, test, splits = backtest(table, history, config, own_test, fraction > 0)
     else:
         table, data, test, splits = _split(table, config, own_test, fraction, supplied.folds)
-    (first, *others), full_train = config.extreme_options(), splits[0][0]
+    full_train = splits[0][0]
     if len(splits) == 1:
         splits = [(search_sample(full_train, config, table.roles), splits[0][1])]
     sizes = [len(train) for train, _ in splits]
-    check_memory(peak_bytes(config, table.dataset, sizes, sizes[0] < len(full_train), threads), "This study")
+    if is_sampled := sizes[0] < len(full_train):
+        config = config.for_sample()
+    first, *others = config.extreme_options()
+    check_memory(peak_bytes(config, table.dataset, sizes, is_sampled, threads), "This study")
     with ThreadPoolExecutor(threads) as pool:  # now, so that a cluster's workers need not each do it
         folds = list(pool.map(lambda split: Fold(*split), splits))
         list(pool.map(lambda fold: fold.binned(threads=max(1, threads // len(folds))), folds))
