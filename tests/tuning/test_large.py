@@ -60,6 +60,23 @@ def test_time_buys_rows_and_then_rounds(search, monkeypatch):
     assert rmse(none.scored) > rmse(some.scored) > rmse(ample.scored)
 
 
+def test_a_hurried_fit_that_ends_behind_the_samples_model_gives_way_to_it(search, monkeypatch):
+    monkeypatch.setattr(full_size, "work_speed", lambda *_: 100.0)
+    monkeypatch.setattr(full_size, "hurried_rate", lambda *_: 1e-6)  # so that the fit gets nowhere
+    final = make_final_model(search, 1, seconds_left=1e6)
+    assert not final.refitted and rmse(final.model) == rmse(search.fits[search.candidates[0].number].model)
+
+
+def test_large_starts_run_first_on_a_sample_unless_the_user_names_the_starts():
+    def starts(**search):
+        config = Config.load(target="price", folds=1, search=search)
+        return [changes for _, changes in load_problem(config, TABLE).config.starts[1:]]
+
+    default = Config.load().search
+    assert starts(rows=500) == [*default.large_starts, *default.starts] and starts() == default.starts
+    assert starts(rows=500, starts=[{"l2": 3.0}]) == [{"l2": 3.0}]
+
+
 def test_a_fit_ends_at_its_deadline_with_the_trees_so_far():
     fold = Fold(make_dataset(TABLE, Roles("price")))
     assert 1 <= fit(fold, GBMOptions(rounds=10**5), callback=lambda _: True).model.history.best_round < 10**5
