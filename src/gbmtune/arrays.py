@@ -14,6 +14,12 @@ def sample_rows(rows: int, most: int) -> Array:
     return np.random.default_rng(0).permutation(rows)[:most]
 
 
+def check_indexes(indexes: Iterable[Any], columns: int) -> None:
+    """For a model file's indexes. JSON's `true` equals 1, but numpy would take it for a mask."""
+    if not all(type(index) is int and 0 <= index < columns for index in indexes):
+        raise ValueError("a feature refers to a column that does not exist")
+
+
 def hash_rows(columns: Iterable[Array], rows: int) -> Array:
     """A uint64 for each row of these columns. Model files hold such hashes, so the formula must stay as it is."""
     hashes = np.zeros(rows, np.uint64)

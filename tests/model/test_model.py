@@ -277,6 +277,21 @@ def test_a_well_formed_file_with_impossible_trees_is_refused(small, field, value
         Model.from_bytes(file.pack(stored))
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda stored, member: member["features"]["plain"].__setitem__(0, True),
+        lambda stored, member: member.update(background=member["background"][:5]),
+        lambda stored, member: stored["target"]["labels"].__setitem__(0, 7),
+    ],
+)
+def test_a_well_formed_file_with_impossible_features_or_classes_is_refused(damage):
+    stored = file.unpack(gbmtune.train(shop(200, classes=("no", "yes")), "y", rounds=9, pair_features=9).to_bytes())
+    damage(stored, stored["members"][0])
+    with pytest.raises(GbmtuneError, match="damaged"):
+        Model.from_bytes(file.pack(stored))
+
+
 def test_a_newer_format_asks_for_an_upgrade(small):
     with pytest.raises(GbmtuneError, match="Upgrade"):
         Model.from_bytes(file.pack(file.unpack(small.to_bytes()) | {"version": 99}))

@@ -97,6 +97,8 @@ class Target:
         count = len(target.labels)
         if count == 1 or len(set(target.labels)) != count or len(set(target.spellings)) != count:
             raise ValueError("the target's labels are not distinct classes")
+        if len({type(label) for label in target.labels}) > 1:
+            raise ValueError("the target's labels are of several types")
         if target.positive not in ((0, 1) if count == 2 else (None,)):
             raise ValueError("the positive class is not one of two classes")
         return target

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbmtune.arrays import Array, sample_rows
+from gbmtune.arrays import Array, check_indexes, sample_rows
 from gbmtune.data.dataset import Dataset
 from gbmtune.data.schema import Schema
 from gbmtune.data.series.lags import AHEAD, KNOWN, LAST, LEVEL, SCALE
@@ -135,8 +135,7 @@ class Anchor:
     @classmethod
     def from_dict(cls, stored: dict[str, Any], columns: int) -> Anchor:
         anchor = replace(cls(**stored), terms=tuple(stored["terms"]))
-        if not all(type(index) is int and index in range(columns) for index in anchor.inputs):
-            raise ValueError("the anchor refers to a column that does not exist")
+        check_indexes(anchor.inputs, columns)
         anchor._centre(lambda _: np.ones(1))  # a malformed anchor fails now, not in some later prediction
         return anchor
 

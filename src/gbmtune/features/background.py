@@ -5,7 +5,7 @@ import numpy as np
 from gbmtune.arrays import Array, sample_rows
 from gbmtune.data.dataset import Dataset
 
-_ROWS, _SAMPLE_ROWS = 32, 4096
+BACKGROUND_ROWS, _SAMPLE_ROWS = 32, 4096
 
 
 def background_rows(data: Dataset) -> Array:
@@ -14,10 +14,11 @@ def background_rows(data: Dataset) -> Array:
     A column's values are its quantiles. They are dealt out in the order of some real rows' values, which keeps the
     columns' correlations roughly. Only columns that rise strictly together keep one real row's values.
     """
-    sample = data.take(np.resize(sample_rows(len(data), _SAMPLE_ROWS), max(_ROWS, min(len(data), _SAMPLE_ROWS)))).matrix
+    chosen = sample_rows(len(data), _SAMPLE_ROWS)
+    sample = data.take(np.resize(chosen, max(BACKGROUND_ROWS, len(chosen)))).matrix
     # Each block of rows takes quantiles that lie between those of the blocks before it.
     blocks = [(0, 8, 1.5 / 4), (8, 16, 3.5 / 4), (16, 32, 0.5 / 2)]
-    rows = np.empty((_ROWS, sample.shape[1]))
+    rows = np.empty((BACKGROUND_ROWS, sample.shape[1]))
     for features in data.schema.features_of.values():  # the parts of a date move together
         order = np.argsort(sample[:, features[0]], kind="stable")
         for first, stop, shift in blocks:

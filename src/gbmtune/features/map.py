@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbmtune.arrays import Array
+from gbmtune.arrays import Array, check_indexes
 from gbmtune.features.families import FAMILIES, DerivedFeature
 
 
@@ -46,14 +46,12 @@ class FeatureMap:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], columns: int) -> FeatureMap:
-        if not all(index in range(columns) for index in stored["plain"]):
-            raise ValueError("a feature refers to a column that does not exist")
+        check_indexes(stored["plain"], columns)
         return cls(tuple(stored["plain"]), tuple(feature_from_dict(item, columns) for item in stored["derived"]))
 
 
 def feature_from_dict(stored: dict[str, Any], columns: int) -> DerivedFeature:
     feature = FAMILIES[stored.pop("kind")].from_dict(stored)
-    if not all(index in range(columns) for index in feature.inputs):
-        raise ValueError("a feature refers to a column that does not exist")
+    check_indexes(feature.inputs, columns)
     feature.compute(*np.zeros((len(feature.inputs), 1)))  # a malformed feature fails now, not in some later prediction
     return feature

@@ -9,6 +9,7 @@ import numpy as np
 from gbmtune.arrays import Array
 from gbmtune.engine.forest import Forest
 from gbmtune.features.anchor import Anchor
+from gbmtune.features.background import BACKGROUND_ROWS
 from gbmtune.features.families import Network
 from gbmtune.features.map import FeatureMap, feature_from_dict
 from gbmtune.model.file import forest_from_dict, forest_to_dict
@@ -78,6 +79,6 @@ class Member:
         member = cls(GBMOptions().updated(options), features, forest, weight, background, network, anchor)
         if network and network.prior.shape != forest.start.shape:
             raise ValueError("the network does not match the trees")
-        if member.background is not None and member.background[0].shape != (len(member.inputs),):
+        if member.background is not None and member.background.shape != (BACKGROUND_ROWS, len(member.inputs)):
             raise ValueError("the background rows do not match the features")
         return member

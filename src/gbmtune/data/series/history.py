@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from gbmtune.arrays import Array, hash_rows
+from gbmtune.arrays import Array, check_indexes, hash_rows
 from gbmtune.data.limits import check_memory
 from gbmtune.data.names import listed
 from gbmtune.data.series.calendar import Calendar
@@ -193,9 +193,9 @@ class History:
         parts |= {"key_features": tuple(stored["key_features"]), "values": stored["values"].astype(np.float64)}
         parts |= {name: stored[name].astype(np.int64, casting="safe").ravel() for name in ("firsts", "starts")}
         history = cls(**stored | parts)
+        check_indexes((history.time, *history.key_features), features)
         if (
-            not all(type(index) is int and index in range(features) for index in (history.time, *history.key_features))
-            or not isinstance(history.name, str)
+            not isinstance(history.name, str)
             or history.keys.shape != (len(history.lasts), len(history.key_features))
             or len(history.starts) != len(history.firsts) + 1
             or (history.starts[0], history.starts[-1]) != (0, *history.values.shape)
