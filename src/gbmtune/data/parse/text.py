@@ -23,6 +23,7 @@ MISSING_NUMBER = sorted(
 )
 _BOOLEAN_PAIRS = "true/false yes/no t/f y/n 1/0 1.0/0.0 on/off wahr/falsch ja/nein vrai/faux oui/non"
 _BOOLEANS = {word: not side for pair in _BOOLEAN_PAIRS.split() for side, word in enumerate(pair.split("/"))}
+_WRITTEN_BY_PROGRAMS = (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))
 
 _TYPOGRAPHY = str.maketrans("‘’“”–—−", "''\"\"---")
 _NUMERAL = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?")
@@ -93,6 +94,10 @@ def parse_boolean(word: str) -> bool | None:
 
 
 def parse_booleans(text: pl.Series) -> pl.Series:
+    # A one-hot table has hundreds of such columns, and two comparisons cost far less than finding their spellings.
+    for true, false in _WRITTEN_BY_PROGRAMS if text.dtype == pl.String and len(text) else ():
+        if text[0] in (true, false) and ((is_true := text == true) | (text == false)).all():
+            return is_true
     coded = as_coded(text)
     booleans = pl.Series(text.name, [*map(parse_boolean, coded.texts), None], pl.Boolean)
     return booleans.gather(coded.codes)
