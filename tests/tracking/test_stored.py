@@ -1,4 +1,4 @@
-"""What every earlier release stored must still open. tests/fixtures/make.py writes a release's folder."""
+"""What every release stored must still open. tests/fixtures/make.py writes a release's folder."""
 
 import json
 import tarfile

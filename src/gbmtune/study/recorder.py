@@ -2,6 +2,7 @@
 
 import platform
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
@@ -56,6 +57,8 @@ class Recorder:
                 "MLFLOW_REGISTRY_URI names a server, which refuses models that lie on this disk. "
                 "Set MLFLOW_TRACKING_URI to that server too."
             )
+        # requests mutes this as it loads in the writer's thread, but numba undoes new filters while it compiles.
+        warnings.filterwarnings("ignore", "SOCKS support in urllib3")
         recorder = cls(store, problem, console)
         with closing(recorder.writer) as writer:
             try:
