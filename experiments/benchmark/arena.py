@@ -76,16 +76,16 @@ def _plot(ours: pl.DataFrame, published: pl.DataFrame, path: Path) -> None:
     figure = Figure((8, 4.5), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="Median training seconds", ylabel="Arena ratio (lower is better)")
     axes.plot(ours["seconds"], ours["ratio"], "o-", label="gbmtune on one core, by the number of trials")
-    labels = [(str(trials), seconds, ratio) for trials, ratio, seconds in ours.iter_rows()]
+    style: dict[str, Any] = {"textcoords": "offset points", "fontsize": 8}
+    for trials, ratio, seconds in ours.iter_rows():
+        axes.annotate(str(trials), (seconds, ratio), (3, 7), ha="center", **style)
     for column, (name, seconds) in PUBLISHED.items():
         ratio = published.select(_ratio(column)).item()
         if seconds is None:
             axes.axhline(ratio, color="grey", linestyle=":", label=f"{name} (no published time)")
         else:
             axes.plot(seconds, ratio, "s", color="grey")
-            labels.append((name, seconds, ratio))
-    for text, *place in labels:
-        axes.annotate(text, tuple(place), (0, 7), textcoords="offset points", ha="center", fontsize=8)
+            axes.annotate(name, (seconds, ratio), (-7, 0), ha="right", va="center", **style)
     axes.margins(0.12)
     axes.legend(frameon=False, loc="upper center", fontsize=9)
     axes.grid(alpha=0.3)
