@@ -41,7 +41,8 @@ def project(tmp_path_factory):
     table = table.with_columns(date=np.datetime64("2024-01-01") + random.permutation(300), id=1, notes=1, order_id=1)
     for name in ("sales", "new", "next_month"):
         table.write_csv(folder / f"{name}.csv")
-    table.with_columns(pl.col("size", "revenue") + 0.01).write_csv(folder / "march.csv")
+    later = pl.col("date") + pl.duration(days=300)
+    table.with_columns(pl.col("size", "revenue") + 0.01, later).write_csv(folder / "march.csv")
     table.rename({"revenue": "price"}).write_csv(folder / "diamonds.csv")
     for name in ("titanic", "labelled"):
         table.select("size", "town", Survived=pl.col("revenue") > 2.5).write_csv(folder / f"{name}.csv")
