@@ -58,7 +58,7 @@ def linear(train: pl.DataFrame, test: pl.DataFrame, entry: Entry) -> Any:
     """The penalty is chosen by cross-validation."""
     rows, test_rows = _tfidf(train, test, entry)
     if entry["task"] == "binary":
-        search = GridSearchCV(LogisticRegression(solver="liblinear"), {"C": [1, 3, 10]}, scoring="neg_log_loss", cv=3)
+        search = GridSearchCV(LogisticRegression(max_iter=1000), {"alpha": [0.1, 0.3, 1]}, scoring="neg_log_loss", cv=3)
     else:
         search = GridSearchCV(Ridge(), {"alpha": [0.1, 0.3, 1, 3]}, cv=3)
     return _predicted(search.fit(rows, train[entry["target"]].to_numpy()), test_rows)

@@ -25,7 +25,7 @@ from gbmtune.features.term_scores import with_term_scores
 from gbmtune.options import GBMOptions
 
 _MOST_BINNED_BYTES, _FEWEST_BINNED = 2**25, 1  # sets of bins are kept up to this size, and so many whatever their size
-_MOST_ROWS = 1_000_000  # that features are learned from
+MOST_LEARNING_ROWS = 1_000_000  # that features are learned from
 _MOST_FEATURE_SETS = 8
 
 
@@ -46,8 +46,8 @@ class Fold:
 
     def __init__(self, train: Dataset, valid: Dataset | None = None, sample: Fold | None = None) -> None:
         self.train, self.valid = with_term_scores(train, valid)
-        if sample is None and len(train) > _MOST_ROWS and not train.schema.history:
-            sample = Fold(self.train.take(np.sort(sample_rows(len(train), _MOST_ROWS // 2))))
+        if sample is None and len(train) > MOST_LEARNING_ROWS and not train.schema.history:
+            sample = Fold(self.train.take(np.sort(sample_rows(len(train), MOST_LEARNING_ROWS // 2))))
         self._sample = sample
         self._cache: dict[Any, Any] = {}
         self._locks: dict[Any, Lock] = {}

@@ -5,9 +5,9 @@ The numbers are bytes, fitted to what `python -m experiments.benchmark large` me
 
 from gbmtune.config.settings import Config
 from gbmtune.data.dataset import Dataset
+from gbmtune.features.fold import MOST_LEARNING_ROWS
 
 _LIBRARIES = 3e8  # MLflow, matplotlib and the compiled kernels
-_MOST_LEARNING_ROWS = 1_000_000  # as in a Fold
 _HISTOGRAM = 256 * 16  # of one feature
 
 
@@ -21,13 +21,13 @@ def peak_bytes(config: Config, table: Dataset, fold_rows: list[int], is_sampled:
 
     def kept(rows: int) -> float:
         """What a fold caches: bins, and the values of the features that it has learned."""
-        return rows * (2 * (features + derived) + 16 * outputs) + min(rows, _MOST_LEARNING_ROWS) * 8 * (
+        return rows * (2 * (features + derived) + 16 * outputs) + min(rows, MOST_LEARNING_ROWS) * 8 * (
             stored + categories
         )
 
     def passing(rows: int, learns: bool = True) -> float:
         """What one fit holds for a while: to learn and bin features, or to grow trees."""
-        learning = min(rows, _MOST_LEARNING_ROWS) * 8 * max(2 * features, derived, tokens) * learns
+        learning = min(rows, MOST_LEARNING_ROWS) * 8 * max(2 * features, derived, tokens) * learns
         histograms = _HISTOGRAM * features * min(256, rows // 100, 2**27 // (_HISTOGRAM * max(1, features)) + 16)
         return max(learning, rows * (features + derived + 20 + 16 * outputs) + histograms)
 

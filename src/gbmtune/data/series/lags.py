@@ -46,7 +46,7 @@ class Windows:
     @cached_property
     def means(self) -> list[int]:
         """The rolling means' lengths. The longer ones hold whole seasons."""
-        whole = self.season * math.ceil(4 / self.season)
+        whole = self.level
         longer = [whole, 2 * whole, 4 * whole] + [13 * whole] * (whole < 12)
         return sorted({1, 2, 3, *([6] if whole > 8 else []), *self.seasons, *longer})
 
