@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import gbmtune
+from experiments.benchmark.large import mixed_table
 from gbmtune import Model
 from gbmtune.arrays import hash_rows
 from gbmtune.data.inference import make_dataset
@@ -63,6 +64,11 @@ def test_they_help_on_a_table_made_for_them(option, without):
     rows, valid = (deliveries(seed=seed, **{without: 0}) for seed in (0, 1))
     plain, helped = (gbmtune.train(rows, "y", valid=valid, **{option: count}).scores["rmse"] for count in (0, 6))
     assert helped < 0.65 * plain
+
+
+def test_a_long_table_gets_the_pair_whose_columns_say_nothing_alone():
+    model = gbmtune.train(mixed_table(200_000, 3), "y", pair_features=20, rounds=3)
+    assert {"x0", "x1"} in derived(model, Pair)
 
 
 @pytest.mark.parametrize("apart", ["rows", "groups", "order"])

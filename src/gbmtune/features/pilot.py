@@ -17,6 +17,7 @@ from gbmtune.options import GBMOptions
 
 _PILOT = GBMOptions(tree_depth=16, max_leaves=24, learning_rate=0.25, min_samples=10, l2=1.0, column_sample=0.7)
 _MOST_ROWS = 300_000  # that the pilot is fitted to, and that families choose their features on
+_GROWS_FROM = 25_000  # rows, beyond which its trees get more leaves
 _MOST_CONTEST_ROWS, _MOST_RIVALS = 20_000, 128  # where candidates compete with the plain features
 
 
@@ -73,6 +74,8 @@ def _fit_pilot(data: Dataset, rows: Array, matrix: Array, threads: int, **change
     """A quick fit to these rows, whose features `matrix` holds."""
     loss = loss_for(_PILOT, len(data.target.labels))
     labels = Labels(_targets(data)[rows], None if data.weights is None else data.weights[rows])
-    options = _PILOT.updated({"rounds": max(3, 60 // loss.outputs), **changes})
+    # With many rows, small trees never run out of single columns' effects, so they overlook columns that act together.
+    leaves = int(_PILOT.max_leaves * max(1, len(rows) / _GROWS_FROM) ** 0.5)
+    options = _PILOT.updated({"rounds": max(3, 60 // loss.outputs), "max_leaves": leaves, **changes})
     binned = bin_data(matrix, None, threads)
     return fit_forest(binned, labels, None, loss, options, np.zeros(matrix.shape[1]), threads).forest
