@@ -7,6 +7,7 @@ import contextlib
 import re
 import shlex
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import distributed
@@ -92,7 +93,7 @@ def test_the_examples_run(page, project, monkeypatch, tmp_path):
             elif language == "yaml":
                 Path("example.yaml").write_text(block)
                 brief_tune("sales.csv", "revenue", config="example.yaml")
-            else:
+            elif "import onnxruntime" not in block or find_spec("onnxruntime"):  # it has no build for Python 3.15
                 code = block.replace("from distributed import Client\n", "\n")  # an example's address is never dialled
                 assert "distributed" not in code
                 exec(compile(code, page, "exec"), names)
